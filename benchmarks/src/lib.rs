@@ -1,0 +1,1 @@
+//! IMB-like MPI benchmarks, written against the rmpi API.

@@ -1,0 +1,1 @@
+//! The C interface of rmpi, in the MPICH and the standard ABI.

@@ -1,0 +1,1 @@
+//! The engine of rmpi: MPI's semantics on bytes and run-time datatypes.

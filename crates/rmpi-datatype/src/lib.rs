@@ -1,0 +1,1 @@
+//! Layouts, packing and reduction kernels for rmpi.

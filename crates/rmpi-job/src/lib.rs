@@ -1,0 +1,1 @@
+//! Settings, PMI and the launcher protocol of rmpi.

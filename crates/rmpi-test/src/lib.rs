@@ -1,0 +1,1 @@
+//! Runs a Rust test on several MPI ranks.

@@ -1,0 +1,1 @@
+//! Safe, fast MPI message passing over RDMA, shared memory and TCP.

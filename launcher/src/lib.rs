@@ -1,0 +1,1 @@
+//! Starts MPI jobs locally, over SSH or under Slurm.
