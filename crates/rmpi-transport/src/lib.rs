@@ -1,1 +1,14 @@
-//! Shared-memory, TCP and RDMA verbs transports for rmpi.
+//! Moves frames between ranks: the [`Transport`] contract and its implementations.
+//!
+//! A transport sees peers, opaque heads and bytes. It may not know tags, communicators or datatypes.
+
+mod contract;
+mod frame;
+mod remote_memory;
+
+pub use contract::{Limits, Sink, Transport, TransportError, Urgency};
+pub use frame::{Body, Head, MAX_FRAME_BYTES, Packer, Peer};
+pub use remote_memory::{Access, Direction, Region, RemoteKey, Token, Transfer};
+
+/// Ranks whose frames differ in layout or meaning refuse each other.
+pub const WIRE_VERSION: u32 = 1;

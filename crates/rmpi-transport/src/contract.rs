@@ -1,0 +1,128 @@
+//! What the engine asks of a transport, and what a transport tells the engine.
+//!
+//! A transport gives one ordered, reliable stream of frames to each peer. One that spreads frames
+//! over several lanes restores their order itself. Connections open on first use. No method blocks,
+//! and all are called under the engine's lock, from any thread.
+
+use std::os::fd::BorrowedFd;
+
+use crate::{Access, Body, Head, Peer, Region, RemoteKey, Token, Transfer};
+
+/// A failure, worded for the user: both ends, the cause and the cure.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct TransportError(pub String);
+
+/// Where the engine changes protocol on a transport.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Messages up to this size are sent without asking the receiver first.
+    pub eager: usize,
+    /// Whether [`Transport::expose`] and [`Transport::transfer`] are worth trying.
+    pub remote_memory: bool,
+}
+
+/// Whether a frame may wait for company, to share a system call or a doorbell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Urgency {
+    Now,
+    /// It may be held until the next [`Transport::poll`]. The first frame of a burst should not be.
+    Soon,
+}
+
+/// The engine's side of a poll. It takes everything it is given, so credits can return on arrival.
+pub trait Sink {
+    /// A frame with a body of `len` bytes begins, and `first` holds none, some or all of them.
+    /// The rest follows before the peer's next frame.
+    fn frame(&mut self, from: Peer, head: Head, len: usize, first: &[u8]);
+
+    /// The next bytes of the peer's unfinished frame.
+    fn more(&mut self, from: Peer, bytes: &[u8]);
+
+    /// Where the next bytes of the peer's unfinished frame belong, if the transport can save a copy
+    /// by putting them there and calling [`Sink::landed`]. It never reaches past the frame.
+    fn landing(&mut self, from: Peer) -> Option<&mut [u8]>;
+
+    /// The first `len` bytes of the landing have been filled.
+    fn landed(&mut self, from: Peer, len: usize);
+
+    /// A transfer has ended, and nothing touches its local region any more. Every transfer is
+    /// reported once, to a lost peer too. After a failed get, the engine asks for frames instead.
+    fn transferred(&mut self, token: Token, outcome: Result<(), TransportError>);
+
+    /// No connection could be made, and no frame was taken for the peer: another transport may try.
+    fn unreachable(&mut self, peer: Peer, why: TransportError);
+
+    /// The peer has ended or its link has failed. Whatever arrived before has been delivered.
+    fn lost(&mut self, peer: Peer, why: TransportError);
+}
+
+pub trait Transport: Send {
+    /// The name that `-v` shows.
+    fn name(&self) -> &'static str;
+
+    /// How the transport would reach `peer` (device, address), or why it cannot. Asked before the first send.
+    fn route(&mut self, peer: Peer) -> Result<String, TransportError>;
+
+    fn limits(&self) -> Limits;
+
+    /// Begins a frame, and returns how many bytes of `body` were taken, which may be none of them.
+    /// `None` means that nothing was begun, for want of a connection, credits or room: the engine
+    /// tries again after each poll. A failure shows as `None` here and reaches the sink at a poll.
+    fn send(&mut self, to: Peer, head: Head, body: Body<'_>, urgency: Urgency) -> Option<usize>;
+
+    /// Offers all that is left of the frame begun for `to`, and returns how many bytes were taken.
+    fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize;
+
+    /// Sends what was held, delivers what has arrived, and says whether anything happened.
+    /// It is called in a tight loop, and must not slow down with idle peers.
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool;
+
+    /// Whether bytes that were taken still need polls to leave. The engine sees that they get them,
+    /// while the program computes and before it ends.
+    fn holds_output(&self) -> bool;
+
+    /// Prepares for sleep. From here until the next poll or [`Transport::service`] has dealt with it,
+    /// any arrival, ended transfer or room for a refused send makes [`Transport::wake_fd`] readable.
+    /// Returns false if it is not safe to sleep yet. Calls may repeat, with anything between them.
+    fn arm(&mut self) -> bool;
+
+    /// Fixed for the transport's life, usually an epoll.
+    fn wake_fd(&self) -> Option<BorrowedFd<'_>>;
+
+    /// Readable when [`Transport::service`] is needed to accept or set up a connection or to meet a
+    /// deadline, but never for ordinary traffic: the service thread always waits on it, so that
+    /// peers can connect while the program computes. Fixed for the transport's life.
+    fn service_fd(&self) -> Option<BorrowedFd<'_>>;
+
+    /// The slow half of polling, which may make system calls: clears what made either descriptor
+    /// readable, and says whether anything happened. Called after every sleep and now and then while
+    /// spinning, always followed by a poll.
+    fn service(&mut self, sink: &mut dyn Sink) -> bool;
+
+    /// Lets peers reach `region` until the key is withdrawn. `reader` is set for [`Access::Message`].
+    fn expose(
+        &mut self,
+        _region: Region,
+        _access: Access,
+        _reader: Option<Peer>,
+    ) -> Result<RemoteKey, TransportError> {
+        Err(TransportError(format!(
+            "{} has no remote memory access",
+            self.name()
+        )))
+    }
+
+    fn withdraw(&mut self, _key: RemoteKey) {}
+
+    /// Starts a transfer, connecting first if need be. A poll reports its end, unless this fails.
+    fn transfer(&mut self, _with: Peer, _transfer: Transfer) -> Result<(), TransportError> {
+        Err(TransportError(format!(
+            "{} has no remote memory access",
+            self.name()
+        )))
+    }
+
+    /// What the transport has done so far, by name.
+    fn counts(&self) -> Vec<(&'static str, u64)>;
+}
