@@ -2,13 +2,16 @@
 //!
 //! A transport sees peers, opaque heads and bytes. It may not know tags, communicators or datatypes.
 
+pub mod auth;
 mod contract;
 mod frame;
 mod remote_memory;
+mod resequencer;
 
 pub use contract::{Limits, Sink, Transport, TransportError, Urgency};
 pub use frame::{Body, Head, MAX_FRAME_BYTES, Packer, Peer};
 pub use remote_memory::{Access, Direction, Region, RemoteKey, Token, Transfer};
+pub use resequencer::Resequencer;
 
 /// Ranks whose frames differ in layout or meaning refuse each other.
 pub const WIRE_VERSION: u32 = 1;
