@@ -1,1 +1,19 @@
-//! Settings, PMI and the launcher protocol of rmpi.
+//! What a rank knows about its job: its place in it, the settings, and the way to the launcher.
+//!
+//! The launcher and the ranks both link this crate, so it holds the formats they share. It knows
+//! nothing of MPI's semantics or of any transport, and it starts no thread.
+
+pub mod codec;
+pub mod control;
+mod error;
+mod inherited;
+mod job;
+pub mod pmi;
+pub mod settings;
+
+pub use control::{Control, LauncherMessage, RankMessage};
+pub use error::{JobError, Result};
+pub use job::Job;
+pub use settings::{
+    Kind, Queue, QueueKind, ReceiveQueues, Setting, SettingError, Settings, TransportChoice,
+};

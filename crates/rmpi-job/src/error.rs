@@ -1,0 +1,41 @@
+//! Why a rank could not join its job or talk to its launcher.
+
+use crate::codec::CodecError;
+use crate::settings::SettingError;
+
+pub type Result<T, E = JobError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JobError {
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error(transparent)]
+    Codec(#[from] CodecError),
+    #[error("lost the connection to the launcher: {0}")]
+    Disconnected(#[from] std::io::Error),
+    #[error("cannot understand the launcher: {0}")]
+    Protocol(String),
+    #[error(
+        "this program was started by {launcher}, which does not speak PMI-1, so every process \
+         would be rank 0 of 1. {cure}, or set RMPI_SINGLETON=1 if the processes are meant to be \
+         independent"
+    )]
+    WrongLauncher {
+        launcher: &'static str,
+        cure: &'static str,
+    },
+    #[error(
+        "a wrapper between the launcher and this program closed file descriptor {0}, which leads \
+         to the launcher. Have it keep inherited descriptors open (in Python, close_fds=False), \
+         or set RMPI_SINGLETON=1 to run as a job of one"
+    )]
+    DescriptorClosed(i32),
+    #[error("this process has already joined its job")]
+    AlreadyJoined,
+    #[error("{0:?} cannot be a key: use 1 to 40 letters, digits, dots, dashes and underscores")]
+    BadKey(String),
+    #[error("rank {rank} has not published {key:?}")]
+    NotPublished { rank: u32, key: String },
+    #[error("the kernel gave no random bytes for the job's secret: {0}")]
+    Random(rustix::io::Errno),
+}

@@ -1,0 +1,202 @@
+//! A rank's membership of its job, the same under every launcher.
+
+mod join;
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::control::{Control, RankMessage, Secret};
+use crate::error::{JobError, Result};
+use crate::pmi;
+use crate::settings::Settings;
+
+/// The key of each rank's host name, under launchers that do not tell it.
+const HOST_KEY: &str = "job.host";
+
+#[derive(Debug)]
+pub struct Job {
+    rank: u32,
+    app_number: u32,
+    id: u64,
+    secret: Secret,
+    hosts: Arc<[u32]>,
+    /// By host index; empty where names have to be looked up.
+    host_names: Vec<String>,
+    settings: Settings,
+    store: Store,
+    control: Option<Control>,
+}
+
+/// Where published values are kept.
+#[derive(Debug)]
+enum Store {
+    Launcher(pmi::Client),
+    Alone(Mutex<BTreeMap<String, Vec<u8>>>),
+}
+
+impl Job {
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    pub fn size(&self) -> u32 {
+        self.hosts.len() as u32
+    }
+
+    /// The host of each rank. Hosts are numbered from 0, with no gaps.
+    pub fn hosts(&self) -> &Arc<[u32]> {
+        &self.hosts
+    }
+
+    /// The name of a rank's host, for messages. Under `rmpirun` it is the name that the user gave.
+    pub fn host_name(&self, rank: u32) -> String {
+        let Some(&host) = self.hosts.get(rank as usize) else {
+            return "an unknown host".into();
+        };
+        if let Some(name) = self.host_names.get(host as usize) {
+            return name.clone();
+        }
+        match self.lookup(rank, HOST_KEY) {
+            Ok(name) => String::from_utf8_lossy(&name).into_owned(),
+            Err(_) => format!("host {host}"),
+        }
+    }
+
+    /// Which of the programs joined by `:` this rank runs.
+    pub fn app_number(&self) -> u32 {
+        self.app_number
+    }
+
+    /// Tells this job from any other. It is not secret.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    pub fn secret(&self) -> &[u8; 32] {
+        &self.secret.0
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// The second channel to the launcher, which only `rmpirun` offers.
+    pub fn control(&self) -> Option<&Control> {
+        self.control.as_ref()
+    }
+
+    /// Makes a value visible to every rank after the next [`Job::fence`]. Publish a key only once.
+    pub fn publish(&self, key: &str, value: &[u8]) -> Result<()> {
+        let key = stored_key(self.rank, key)?;
+        match &self.store {
+            Store::Launcher(client) => client.put_bytes(&key, value),
+            Store::Alone(values) => {
+                let mut values = values.lock().unwrap_or_else(PoisonError::into_inner);
+                values.insert(key, value.to_vec());
+                Ok(())
+            }
+        }
+    }
+
+    /// Waits for every living rank. PMI serves one request at a time, so a [`Job::lookup`] on
+    /// another thread waits too.
+    pub fn fence(&self) -> Result<()> {
+        match &self.store {
+            Store::Launcher(client) => client.barrier(),
+            Store::Alone(_) => Ok(()),
+        }
+    }
+
+    /// What `rank` published before the last fence. Each call asks the launcher.
+    pub fn lookup(&self, rank: u32, key: &str) -> Result<Vec<u8>> {
+        let stored = stored_key(rank, key)?;
+        let value = match &self.store {
+            Store::Launcher(client) => client.get_bytes(&stored)?,
+            Store::Alone(values) => {
+                let values = values.lock().unwrap_or_else(PoisonError::into_inner);
+                values.get(&stored).cloned()
+            }
+        };
+        value.ok_or_else(|| JobError::NotPublished {
+            rank,
+            key: key.into(),
+        })
+    }
+
+    /// Tells the launcher that this rank may now exit. It waits for no other rank.
+    pub fn finalize(&self) -> Result<()> {
+        match &self.store {
+            Store::Launcher(client) => client.finalize(),
+            Store::Alone(_) => Ok(()),
+        }
+    }
+
+    /// Ends every rank, with `status` as the job's.
+    pub fn abort(&self, status: i32, reason: &str) -> ! {
+        if !self.tell_launcher(&RankMessage::Abort {
+            status,
+            reason: reason.into(),
+        }) {
+            print_line(&format!("rank {} ended the job: {reason}", self.rank));
+            if let Store::Launcher(client) = &self.store {
+                // If the launcher is gone, exiting is all that is left to do.
+                let _ = client.abort(status);
+            }
+        }
+        std::process::exit(status)
+    }
+
+    /// Shows a line on standard error. `rmpirun` shows equal lines from several ranks once.
+    pub fn notice(&self, text: &str) {
+        if !self.tell_launcher(&RankMessage::Notice(text.into())) {
+            print_line(text);
+        }
+    }
+
+    fn tell_launcher(&self, message: &RankMessage) -> bool {
+        self.control()
+            .is_some_and(|control| control.send(message).is_ok())
+    }
+}
+
+/// One write keeps the lines of different ranks apart. A closed standard error is no fault.
+fn print_line(text: &str) {
+    let _ = std::io::stderr().write_all(format!("rmpi: {text}\n").as_bytes());
+}
+
+fn stored_key(rank: u32, key: &str) -> Result<String> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if !(1..=40).contains(&key.len()) || !key.bytes().all(allowed) {
+        return Err(JobError::BadKey(key.into()));
+    }
+    Ok(format!("rmpi-{rank}-{key}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_job_of_one_finds_what_it_published() {
+        let job = Job::alone(Settings::default()).unwrap();
+        job.publish("tcp", b"address").unwrap();
+        job.fence().unwrap();
+        assert_eq!((job.rank(), job.size()), (0, 1));
+        assert_eq!(job.lookup(0, "tcp").unwrap(), b"address");
+        assert!(matches!(
+            job.lookup(0, "verbs"),
+            Err(JobError::NotPublished { .. })
+        ));
+        assert!(matches!(
+            job.publish("two words", b""),
+            Err(JobError::BadKey(_))
+        ));
+    }
+
+    #[test]
+    fn the_secret_does_not_print() {
+        let job = Job::alone(Settings::default()).unwrap();
+        assert!(!format!("{job:?}").contains(&format!("{:?}", job.secret())));
+    }
+}

@@ -1,0 +1,104 @@
+//! The table of settings. A row is its help, its name and type, its default and its aliases.
+//!
+//! After changing a row, rewrite `docs/settings.md` with `make docs`.
+
+use super::{ReceiveQueues, Setting, TransportChoice, Value};
+
+macro_rules! settings {
+    ($($(#[doc = $help:literal])+ $name:ident: $type:ty = $default:literal $(, $alias:literal)*;)+) => {
+        #[derive(Clone, Debug)]
+        pub struct Settings {
+            $($(#[doc = $help])+ pub $name: $type,)+
+        }
+
+        impl Default for Settings {
+            fn default() -> Settings {
+                Settings {
+                    $($name: Value::parse($default).expect("a default is valid"),)+
+                }
+            }
+        }
+
+        impl Settings {
+            pub const TABLE: &[Setting] = &[$(Setting {
+                name: stringify!($name),
+                aliases: &[$($alias),*],
+                default: $default,
+                help: concat!($($help),+),
+                assign: |settings, text| Value::parse(text).map(|value| settings.$name = value),
+            },)+];
+        }
+    };
+}
+
+settings! {
+    /// Show which transport each pair of ranks uses, and why.
+    verbose: bool = "false", "btl_base_verbose";
+    /// The transports to use, from `openib`, `vader` or `sm`, `tcp` and `self`. A leading `^`
+    /// lists those to avoid. Empty means all.
+    transports: TransportChoice = "", "btl";
+    /// Bytes of early messages that a rank holds before its senders must wait for a receive.
+    eager_budget: usize = "64M";
+    /// Microseconds that a waiting rank spins before it sleeps.
+    spin_microseconds: u64 = "200";
+    /// Go on when a rank dies: calls that involve it return an error.
+    keep_going: bool = "false", "mpi_ft_enable";
+    /// Run as rank 0 of 1, whoever started the process.
+    singleton: bool = "false";
+
+    // Shared memory
+
+    /// Copy large messages straight between processes, where the kernel allows it.
+    shm_single_copy: bool = "true";
+
+    // TCP
+
+    /// The only interfaces or subnets (`10.0.0.0/8`) that TCP may use.
+    tcp_if_include: Vec<String> = "", "btl_tcp_if_include";
+    /// Interfaces or subnets that TCP must not use.
+    tcp_if_exclude: Vec<String> = "", "btl_tcp_if_exclude";
+    /// The lowest port that a rank listens on. With 0 the kernel chooses.
+    tcp_port_min: u16 = "0", "btl_tcp_port_min_v4", "btl_tcp_port_min_v6";
+    /// How many ports a rank may try, from `tcp_port_min` up. With 0 it may try them all.
+    tcp_port_range: u16 = "0", "btl_tcp_port_range_v4", "btl_tcp_port_range_v6";
+
+    // Verbs
+
+    /// The receive queues, separated by colons: `P` (per peer) or `S` (shared), buffer size,
+    /// buffers, then the optional fields. Empty lets the device decide.
+    verbs_receive_queues: Option<ReceiveQueues> = "", "btl_openib_receive_queues";
+    /// The only devices or ports (`mlx5_0:1`) that verbs may use.
+    verbs_if_include: Vec<String> = "", "btl_openib_if_include";
+    /// Devices or ports that verbs must not use.
+    verbs_if_exclude: Vec<String> = "", "btl_openib_if_exclude";
+    /// The GID to send from. Empty finds a routable one.
+    verbs_gid_index: Option<u32> = "", "btl_openib_gid_index";
+
+    // The launcher
+
+    /// The command that reaches another host, called as `AGENT HOST COMMAND`. Empty means `srun`
+    /// inside a Slurm allocation and `ssh` elsewhere.
+    launch_agent: String = "", "plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent";
+    /// More arguments for the launch agent.
+    launch_agent_args: String = "", "plm_rsh_args", "plm_ssh_args";
+    /// Seconds that a host may take to answer at the start.
+    launch_timeout: u64 = "60", "orte_startup_timeout";
+    /// Seconds of silence after which a host, or the launcher, counts as lost. 0 waits for ever.
+    link_timeout: u64 = "20";
+    /// Seconds between SIGTERM and SIGKILL when a job is ended.
+    grace_period: u64 = "3", "odls_base_sigkill_timeout";
+    /// Allow more ranks than slots.
+    oversubscribe: bool = "false", "rmaps_base_oversubscribe";
+    /// The default of `--map-by`.
+    map_by: String = "", "rmaps_base_mapping_policy", "rmaps_default_mapping_policy";
+    /// The default of `--rank-by`.
+    rank_by: String = "", "rmaps_base_ranking_policy", "rmaps_default_ranking_policy";
+    /// The default of `--bind-to`.
+    bind_to: String = "", "hwloc_base_binding_policy", "hwloc_default_binding_policy";
+    /// Print the CPUs of each rank as it starts.
+    report_bindings: bool = "false", "hwloc_base_report_bindings";
+    /// The hostfile to use when the command line and the scheduler name no host.
+    default_hostfile: String = "", "orte_default_hostfile", "prte_default_hostfile";
+    /// Let root start jobs.
+    allow_run_as_root: bool = "false";
+}
