@@ -162,6 +162,7 @@ impl Buffer {
 
     /// The same memory seen as `count` items of `datatype`, if both views are contiguous and the
     /// new one is no longer.
+    #[inline]
     pub fn reinterpreted(&self, count: usize, datatype: &Datatype) -> Option<Buffer> {
         let bytes = datatype.packed_size(count).ok()?;
         let base = self
@@ -174,6 +175,12 @@ impl Buffer {
             datatype: datatype.clone(),
             owner: self.owner.clone(),
         })
+    }
+
+    /// The same memory seen as bytes, if it is contiguous.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<Buffer> {
+        self.reinterpreted(self.bytes, &Datatype::BYTE)
     }
 
     /// Fills `out` from `offset` of the packed stream.

@@ -98,7 +98,7 @@ impl<const PACK: bool> Mover<PACK> {
 }
 
 impl<const PACK: bool> Visitor for Mover<PACK> {
-    #[inline(always)]
+    #[inline]
     fn run(&mut self, at: isize, len: usize) {
         self.any_length(at, len, 1, 0);
     }

@@ -188,6 +188,12 @@ impl Datatype {
         count <= self.shape().contiguous_items
     }
 
+    /// Whether items lie back to back from displacement zero, as in a Rust slice without padding.
+    #[inline]
+    pub fn is_dense(&self) -> bool {
+        self.is_contiguous(usize::MAX) && self.true_lower_bound() == 0
+    }
+
     /// The packed size of `count` items.
     #[inline]
     pub fn packed_size(&self, count: usize) -> Result<usize> {
