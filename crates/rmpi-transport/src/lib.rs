@@ -7,6 +7,7 @@ mod contract;
 mod frame;
 mod remote_memory;
 mod resequencer;
+pub mod tcp;
 
 pub use contract::{Limits, Sink, Transport, TransportError, Urgency};
 pub use frame::{Body, Head, MAX_FRAME_BYTES, Packer, Peer};

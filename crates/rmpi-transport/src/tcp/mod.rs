@@ -1,0 +1,354 @@
+//! Frames over TCP, one connection to each peer. It also serves IPoIB.
+//!
+//! `interfaces` and `card` choose addresses, `connector` turns them into proven connections, and
+//! `link` moves frames over those. This file polls the links.
+
+mod card;
+mod connector;
+mod descriptors;
+mod framing;
+mod handshake;
+mod interfaces;
+mod link;
+mod listener;
+mod liveness;
+mod roster;
+#[cfg(test)]
+mod tests;
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rmpi_job::{Job, Settings};
+use rustix::event::{Timespec, epoll};
+
+use crate::auth::Identity;
+use crate::{Body, Head, Limits, Peer, Sink, Transport, TransportError, Urgency};
+use card::Card;
+use connector::{Connector, Outcome};
+use interfaces::Interfaces;
+use link::{Link, Tally};
+use listener::Listener;
+use roster::Roster;
+
+/// Asking first costs a round trip, which only a message this long can hide.
+const EAGER_BYTES: usize = 4 << 20;
+const SCRATCH_BYTES: usize = 128 << 10;
+/// While the hot link keeps delivering, the others are still asked once in this many polls.
+const FAIR_SHARE: u64 = 8;
+/// After this many empty polls, the kernel is asked only once in [`IDLE_PACE`]. A rank that talks
+/// through shared memory for a while then pays little for its sockets.
+const IDLE_POLLS: u32 = 512;
+const IDLE_PACE: Duration = Duration::from_micros(3);
+
+/// Listens, and publishes the rank's card. Peers can be reached after the job's next fence.
+pub fn open(job: &'static Job) -> Result<Box<dyn Transport>, TransportError> {
+    let identity = Identity::new(job.id(), job.secret(), Peer(job.rank()), job.size());
+    let one_host = job.hosts().iter().all(|&host| host == 0);
+    let opened = Tcp::listen(identity, job.settings(), one_host, job).and_then(|(tcp, card)| {
+        let published = job.publish(roster::CARD_KEY, &card.to_bytes());
+        published.map_err(|error| error.to_string())?;
+        Ok(tcp)
+    });
+    match opened {
+        Ok(tcp) => Ok(Box::new(tcp)),
+        Err(why) => {
+            let me = job.describe(Peer(job.rank()));
+            Err(TransportError(format!("{me} cannot use TCP: {why}")))
+        }
+    }
+}
+
+struct Tcp {
+    connector: Connector,
+    /// By rank, as far as the highest peer so far.
+    links: Vec<Option<Box<Link>>>,
+    open_links: usize,
+    /// Watches the links.
+    epoll: OwnedFd,
+    /// The peer that spoke last. A direct read of its socket saves asking the epoll first.
+    hot: Peer,
+    /// Peers with output that waits for the next poll.
+    held: Vec<Peer>,
+    /// How many links have more output than their socket takes.
+    backlogged: usize,
+    scratch: Box<[u8]>,
+    polls: u64,
+    empty_polls: u32,
+    last_idle_look: Instant,
+    tally: Tally,
+}
+
+impl Tcp {
+    fn listen(
+        identity: Identity,
+        settings: &Settings,
+        one_host: bool,
+        roster: &'static dyn Roster,
+    ) -> Result<(Tcp, Card), String> {
+        let interfaces = Interfaces::find(settings)?;
+        let addresses = interfaces.to_offer(one_host);
+        let listener = Listener::bind(&addresses, settings)?;
+        let card = Card {
+            port: listener.port(),
+            addresses,
+        };
+        let tcp = Tcp {
+            connector: Connector::new(identity, roster, interfaces, listener)
+                .map_err(descriptors::explain)?,
+            links: Vec::new(),
+            open_links: 0,
+            epoll: descriptors::create(|| epoll::create(epoll::CreateFlags::CLOEXEC))
+                .map_err(descriptors::explain)?,
+            hot: Peer(0),
+            held: Vec::new(),
+            backlogged: 0,
+            scratch: vec![0; SCRATCH_BYTES].into(),
+            polls: 0,
+            empty_polls: 0,
+            last_idle_look: Instant::now(),
+            tally: Tally::default(),
+        };
+        Ok((tcp, card))
+    }
+
+    /// Runs `write` on the peer's link, and keeps track of the output that it leaves behind.
+    #[inline]
+    fn write<T>(
+        &mut self,
+        peer: Peer,
+        write: impl FnOnce(&mut Link, &mut Tally) -> T,
+    ) -> Option<T> {
+        let link = self.links.get_mut(peer.index())?.as_mut()?;
+        let (was_held, was_backlogged) = (link.is_held(), link.is_backlogged());
+        let outcome = write(link, &mut self.tally);
+        if link.is_held() && !was_held {
+            self.held.push(peer);
+        }
+        if link.is_backlogged() != was_backlogged {
+            link.watch_for_room(&self.epoll, !was_backlogged);
+            self.backlogged = self.backlogged + 1 - 2 * usize::from(was_backlogged);
+        }
+        self.empty_polls = 0;
+        Some(outcome)
+    }
+
+    fn flush_held(&mut self) -> bool {
+        let any = !self.held.is_empty();
+        while let Some(peer) = self.held.pop() {
+            self.write(peer, Link::flush);
+        }
+        any
+    }
+
+    #[inline]
+    fn read(&mut self, peer: Peer, sink: &mut dyn Sink) -> bool {
+        let Some(Some(link)) = self.links.get_mut(peer.index()) else {
+            return false;
+        };
+        match link.receive(&mut self.scratch, sink, &mut self.tally) {
+            Ok(arrived) => arrived,
+            Err(why) => {
+                self.lose(peer, &why, sink);
+                true
+            }
+        }
+    }
+
+    /// Asks the kernel which links have input or room, and serves them.
+    fn serve_ready_links(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut room = [MaybeUninit::uninit(); 64];
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, Some(&Timespec::default()))
+        else {
+            return false;
+        };
+        for event in &*events {
+            let (peer, flags) = (Peer(event.data.u64() as u32), event.flags);
+            if flags.contains(epoll::EventFlags::OUT) {
+                self.write(peer, Link::flush);
+            }
+            if flags != epoll::EventFlags::OUT && self.read(peer, sink) {
+                self.hot = peer;
+            }
+        }
+        !events.is_empty()
+    }
+
+    fn idle_look_is_due(&mut self) -> bool {
+        let now = Instant::now();
+        let due = now - self.last_idle_look >= IDLE_PACE;
+        if due {
+            self.last_idle_look = now;
+        }
+        due
+    }
+
+    fn adopt(&mut self, link: Link, sink: &mut dyn Sink) {
+        let peer = link.peer();
+        if let Err(error) = link.register(&self.epoll) {
+            return sink.lost(
+                peer,
+                self.connector.loss(peer, &descriptors::explain(error)),
+            );
+        }
+        if self.links.len() <= peer.index() {
+            self.links.resize_with(peer.index() + 1, || None);
+        }
+        self.links[peer.index()] = Some(Box::new(link));
+        self.open_links += 1;
+        self.backlogged += 1;
+        self.tally.connections += 1;
+        self.hot = peer;
+        self.empty_polls = 0;
+    }
+
+    #[cold]
+    fn lose(&mut self, peer: Peer, why: &str, sink: &mut dyn Sink) {
+        let Some(link) = self.links[peer.index()].take() else {
+            return;
+        };
+        self.open_links -= 1;
+        self.backlogged -= usize::from(link.is_backlogged());
+        // Closing alone would leave the socket in the epoll if the program has forked.
+        let _ = epoll::delete(&self.epoll, &*link);
+        self.hot = self
+            .links
+            .iter()
+            .flatten()
+            .next()
+            .map_or(peer, |link| link.peer());
+        sink.lost(peer, self.connector.loss(peer, why));
+    }
+
+    /// Gives up links that have fallen silent, and takes back the memory of idle ones.
+    fn inspect_links(&mut self, sink: &mut dyn Sink) {
+        let mut cut = Vec::new();
+        for link in self.links.iter_mut().flatten() {
+            link.trim();
+            if liveness::is_cut(link.as_fd()) {
+                cut.push(link.peer());
+            }
+        }
+        for peer in cut {
+            while self.read(peer, sink) {}
+            self.lose(peer, liveness::SILENT, sink);
+        }
+    }
+}
+
+impl Transport for Tcp {
+    fn name(&self) -> &'static str {
+        "tcp"
+    }
+
+    fn route(&mut self, peer: Peer) -> Result<String, TransportError> {
+        self.connector.route(peer)
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            eager: EAGER_BYTES,
+            remote_memory: false,
+        }
+    }
+
+    fn send(&mut self, to: Peer, head: Head, body: Body<'_>, urgency: Urgency) -> Option<usize> {
+        let burst = (urgency == Urgency::Soon).then_some(self.polls);
+        let begun = self.write(to, |link, tally| link.begin(head, body, burst, tally));
+        if begun.is_none() {
+            self.connector.dial(to);
+        }
+        begun?
+    }
+
+    fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
+        self.write(to, |link, tally| link.put(rest, false, tally))
+            .unwrap_or(0)
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        if self.open_links == 0 {
+            return false;
+        }
+        self.polls += 1;
+        let mut busy = self.flush_held();
+        if self.empty_polls < IDLE_POLLS {
+            let arrived = self.read(self.hot, sink);
+            let others = self.open_links > 1 || self.backlogged > 0;
+            if others && (!arrived || self.polls.is_multiple_of(FAIR_SHARE)) {
+                busy |= self.serve_ready_links(sink);
+            }
+            busy |= arrived;
+        } else if self.idle_look_is_due() {
+            busy |= self.serve_ready_links(sink);
+        }
+        self.empty_polls = if busy {
+            0
+        } else {
+            self.empty_polls.saturating_add(1)
+        };
+        busy
+    }
+
+    fn holds_output(&self) -> bool {
+        let holds = || self.links.iter().flatten().any(|link| link.holds_output());
+        !self.held.is_empty() || (self.backlogged > 0 && holds())
+    }
+
+    fn arm(&mut self) -> bool {
+        self.held.is_empty()
+    }
+
+    fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.epoll.as_fd())
+    }
+
+    fn service_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.connector.as_fd())
+    }
+
+    fn service(&mut self, sink: &mut dyn Sink) -> bool {
+        let outcomes = self.connector.service();
+        let mut busy = false;
+        for outcome in outcomes {
+            busy |= !matches!(outcome, Outcome::InspectionDue);
+            match outcome {
+                Outcome::Opened(peer, socket) => self.adopt(Link::new(peer, socket), sink),
+                Outcome::Unreachable(peer, why) => sink.unreachable(peer, why),
+                Outcome::TurnedAway(peer, why) => sink.lost(peer, why),
+                Outcome::InspectionDue => self.inspect_links(sink),
+            }
+        }
+        busy | (self.open_links > 0 && self.serve_ready_links(sink))
+    }
+
+    fn counts(&self) -> Vec<(&'static str, u64)> {
+        vec![
+            ("connections", self.tally.connections),
+            ("strangers dropped", self.connector.strangers()),
+            ("frames sent", self.tally.frames),
+            ("bytes sent", self.tally.bytes_sent),
+            ("bytes received", self.tally.bytes_received),
+            ("writes", self.tally.writes),
+            ("reads", self.tally.reads),
+        ]
+    }
+}
+
+/// Input that meets a closed socket resets it, and a reset discards whatever the peer has not yet
+/// acknowledged. So a link closes only once it has nothing on the way.
+impl Drop for Tcp {
+    fn drop(&mut self) {
+        let mut links: Vec<_> = self.links.drain(..).flatten().collect();
+        let mut pause = Duration::from_micros(50);
+        loop {
+            links.retain_mut(|link| link.linger(&mut self.scratch, &mut self.tally));
+            if links.is_empty() {
+                return;
+            }
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(5));
+        }
+    }
+}

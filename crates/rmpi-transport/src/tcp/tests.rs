@@ -1,0 +1,318 @@
+//! Ranks of one process, joined over loopback and polled in turn.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
+use std::sync::Mutex;
+
+use super::*;
+use crate::Packer;
+
+#[derive(Default)]
+struct Cards(Mutex<HashMap<Peer, Card>>);
+
+impl Roster for Cards {
+    fn card(&self, peer: Peer) -> Result<Card, String> {
+        Ok(self.0.lock().unwrap()[&peer].clone())
+    }
+
+    fn describe(&self, peer: Peer) -> String {
+        peer.to_string()
+    }
+
+    fn notice(&self, _: &str) {}
+}
+
+/// Keeps the frames of one peer. Every other frame offers a landing, for a part of its body.
+#[derive(Default)]
+struct Inbox {
+    frames: Vec<(Head, Vec<u8>)>,
+    filled: usize,
+    errors: Vec<String>,
+}
+
+impl Inbox {
+    fn whole_frames(&self) -> usize {
+        let unfinished = self.frames.last().is_some_and(|f| f.1.len() > self.filled);
+        self.frames.len() - usize::from(unfinished)
+    }
+}
+
+impl Sink for Inbox {
+    fn frame(&mut self, from: Peer, head: Head, len: usize, first: &[u8]) {
+        self.frames.push((head, vec![0; len]));
+        self.filled = 0;
+        self.more(from, first);
+    }
+
+    fn more(&mut self, _: Peer, bytes: &[u8]) {
+        let body = &mut self.frames.last_mut().unwrap().1;
+        body[self.filled..][..bytes.len()].copy_from_slice(bytes);
+        self.filled += bytes.len();
+    }
+
+    fn landing(&mut self, _: Peer) -> Option<&mut [u8]> {
+        let (head, body) = self.frames.last_mut()?;
+        let end = body.len().min(self.filled + 100_000);
+        (head.0[0] % 2 == 0).then(|| &mut body[self.filled..end])
+    }
+
+    fn landed(&mut self, _: Peer, len: usize) {
+        self.filled += len;
+    }
+
+    fn transferred(&mut self, _: crate::Token, _: Result<(), TransportError>) {
+        unreachable!("TCP has no remote memory");
+    }
+
+    fn unreachable(&mut self, _: Peer, why: TransportError) {
+        self.errors.push(why.0);
+    }
+
+    fn lost(&mut self, _: Peer, why: TransportError) {
+        self.errors.push(why.0);
+    }
+}
+
+struct Scattered<'a>(&'a [u8]);
+
+impl Packer for Scattered<'_> {
+    fn pack(&self, offset: usize, out: &mut [u8]) {
+        out.copy_from_slice(&self.0[offset..][..out.len()]);
+    }
+}
+
+struct Rank {
+    tcp: Tcp,
+    other: Peer,
+    inbox: Inbox,
+    outbox: Vec<(Head, Vec<u8>)>,
+    sent: usize,
+    begun: Option<usize>,
+}
+
+impl Rank {
+    fn queue(&mut self, sizes: impl IntoIterator<Item = usize>) {
+        for len in sizes {
+            let number = self.outbox.len() as u64;
+            let mut body = vec![0; len];
+            fastrand::Rng::with_seed(number).fill(&mut body);
+            self.outbox.push((Head([number, !number]), body));
+        }
+    }
+
+    fn turn(&mut self) {
+        self.tcp.service(&mut self.inbox);
+        self.tcp.poll(&mut self.inbox);
+        while let Some((head, bytes)) = self.outbox.get(self.sent) {
+            let (packer, len) = (&Scattered(bytes), bytes.len());
+            let start = 0;
+            let body = match self.sent % 3 {
+                2 => Body::Packed { packer, start, len },
+                _ => Body::Bytes(bytes),
+            };
+            self.begun = match self.begun {
+                None => self.tcp.send(self.other, *head, body, Urgency::Soon),
+                Some(at) => Some(at + self.tcp.send_more(self.other, body.part(at, len - at))),
+            };
+            if self.begun != Some(len) {
+                return;
+            }
+            (self.sent, self.begun) = (self.sent + 1, None);
+        }
+    }
+}
+
+struct Pair {
+    ranks: [Rank; 2],
+    cards: &'static Cards,
+}
+
+fn identity(rank: u32) -> Identity {
+    Identity::new(1, &[7; 32], Peer(rank), 2)
+}
+
+impl Pair {
+    fn new() -> Pair {
+        Pair::of([identity(0), identity(1)], &Settings::default())
+    }
+
+    fn of(identities: [Identity; 2], settings: &Settings) -> Pair {
+        let cards: &Cards = Box::leak(Box::default());
+        let ranks = identities.map(|identity| {
+            let me = identity.me();
+            let (tcp, card) = Tcp::listen(identity, settings, true, cards).unwrap();
+            cards.0.lock().unwrap().insert(me, card);
+            Rank {
+                tcp,
+                other: Peer(1 - me.0),
+                inbox: Inbox::default(),
+                outbox: Vec::new(),
+                sent: 0,
+                begun: None,
+            }
+        });
+        Pair { ranks, cards }
+    }
+
+    fn run_until(&mut self, done: impl Fn(&[Rank; 2]) -> bool) {
+        let start = Instant::now();
+        while !done(&self.ranks) {
+            assert!(start.elapsed().as_secs() < 300, "no end in sight");
+            self.ranks.iter_mut().for_each(Rank::turn);
+            std::thread::sleep(Duration::from_micros(100));
+        }
+    }
+
+    fn exchange(&mut self) {
+        self.run_until(|[a, b]| {
+            assert_eq!([&a.inbox.errors[..], &b.inbox.errors].concat(), [""; 0]);
+            a.inbox.whole_frames() == b.outbox.len() && b.inbox.whole_frames() == a.outbox.len()
+        });
+        let [a, b] = &self.ranks;
+        assert!(a.inbox.frames == b.outbox && b.inbox.frames == a.outbox);
+    }
+
+    fn first_error(&mut self) -> String {
+        self.ranks[0].queue([1]);
+        self.run_until(|[a, _]| !a.inbox.errors.is_empty());
+        self.ranks[0].inbox.errors.remove(0)
+    }
+
+    fn port(&self, rank: u32) -> u16 {
+        self.cards.card(Peer(rank)).unwrap().port
+    }
+}
+
+#[test]
+fn ranks_that_call_each_other_at_once_share_one_link_and_flood_it() {
+    for first in 0..2 {
+        let mut pair = Pair::new();
+        for rank in &mut pair.ranks {
+            let sizes = (0..22).flat_map(|shift| [(1 << shift) - 1, 1 << shift, (1 << shift) + 1]);
+            rank.queue(sizes.chain([8; 3000]));
+        }
+        pair.ranks[first].turn();
+        pair.ranks[1 - first].turn();
+        pair.exchange();
+        assert!(pair.ranks.iter().all(|rank| rank.tcp.open_links == 1));
+    }
+}
+
+#[test]
+fn a_burst_of_small_frames_takes_two_writes() {
+    let mut pair = Pair::new();
+    pair.ranks[1].queue([0]);
+    pair.exchange();
+    let before = pair.ranks[1].tcp.tally.writes;
+    pair.ranks[1].queue([8; 64]);
+    pair.exchange();
+    assert_eq!(pair.ranks[1].tcp.tally.writes - before, 2);
+}
+
+#[test]
+fn junk_silence_and_a_guessed_secret_are_dropped_and_the_job_goes_on() {
+    let mut pair = Pair::new();
+    let call = || TcpStream::connect((Ipv4Addr::LOCALHOST, pair.port(1))).unwrap();
+    let (_silent, mut junk, mut guesser, mut other_job) = (call(), call(), call(), call());
+    junk.write_all(&[0x55; 500]).unwrap();
+    for (stream, job) in [(&mut guesser, 1), (&mut other_job, 2)] {
+        let (_, hello) = Identity::new(job, &[8; 32], Peer(0), 2).call(Peer(1));
+        stream.write_all(&[&hello[..], &[0; 200]].concat()).unwrap();
+    }
+    pair.run_until(|[_, b]| b.tcp.connector.strangers() >= 3);
+    pair.ranks[0].queue([100]);
+    pair.exchange();
+    pair.run_until(|[_, b]| b.tcp.connector.strangers() == 4);
+}
+
+#[test]
+fn the_next_address_is_tried_when_the_first_leads_to_a_silent_listener() {
+    let mut pair = Pair::new();
+    let decoy = IpAddr::from([127, 0, 0, 2]);
+    let _listener = TcpListener::bind((decoy, pair.port(1))).unwrap();
+    let addresses = vec![decoy, decoy, Ipv4Addr::LOCALHOST.into()];
+    let with_port = |address| (address, pair.port(1)).into();
+    let route = addresses.into_iter().map(with_port).collect();
+    pair.ranks[0].tcp.connector.set_route(Peer(1), route);
+    pair.ranks[0].queue([100]);
+    pair.exchange();
+}
+
+#[test]
+fn a_callee_with_another_secret_or_version_is_named() {
+    let impostor = Identity::new(1, &[8; 32], Peer(1), 2);
+    let error = Pair::of([identity(0), impostor], &Settings::default()).first_error();
+    assert!(error.starts_with("rank 0 cannot reach rank 1 over TCP: at 127.0.0.1:"));
+    assert!(error.contains("does not know the job's secret"), "{error}");
+
+    let versions = [identity(0).of_version(5), identity(1).of_version(6)];
+    let error = Pair::of(versions, &Settings::default()).first_error();
+    assert!(error.contains("version 6 and rank 0 speaks version 5"));
+}
+
+#[test]
+fn closing_with_unread_input_loses_no_output() {
+    let mut pair = Pair::new();
+    pair.ranks[0].queue([1]);
+    pair.exchange();
+    let [mut closer, mut reader] = pair.ranks;
+    closer.queue([1000; 20_000]);
+    closer.turn();
+    reader.queue([1000; 10]);
+    let taken = closer.sent;
+    let outbox = std::mem::take(&mut closer.outbox);
+    let closing = std::thread::spawn(move || drop(closer));
+    while reader.inbox.errors.is_empty() {
+        reader.turn();
+    }
+    closing.join().unwrap();
+    assert!(reader.inbox.frames == outbox[..taken]);
+    assert!(reader.inbox.errors[0].starts_with("rank 1 has lost rank 0"));
+}
+
+#[test]
+fn ipv6_carries_frames() {
+    if TcpListener::bind("[::1]:0").is_err() {
+        return eprintln!("skipped: this host has no IPv6 loopback");
+    }
+    let mut settings = Settings::default();
+    settings.set("btl_tcp_if_include", "::1/128").unwrap();
+    let mut pair = Pair::of([identity(0), identity(1)], &settings);
+    assert!(pair.ranks[0].tcp.route(Peer(1)).unwrap().contains("[::1]"));
+    pair.ranks[0].queue([100]);
+    pair.exchange();
+}
+
+#[test]
+fn a_port_range_is_kept_to() {
+    let loopback = [Ipv4Addr::LOCALHOST.into()];
+    let taken = Listener::bind(&loopback, &Settings::default()).unwrap();
+    let mut settings = Settings {
+        tcp_port_min: taken.port(),
+        tcp_port_range: 1,
+        ..Settings::default()
+    };
+    let error = Listener::bind(&loopback, &settings).err().unwrap();
+    assert!(error.contains("raise btl_tcp_port_range_v4"), "{error}");
+    settings.tcp_port_range = 200;
+    let port = Listener::bind(&loopback, &settings).unwrap().port();
+    assert!((1..200).contains(&(port - taken.port())));
+}
+
+#[test]
+fn a_stream_torn_anywhere_gives_the_same_frames() {
+    let frames = [0, 1, 30, 0].map(|len| (Head([1, len as u64]), vec![len as u8; len]));
+    let encode =
+        |(head, body): &(Head, Vec<u8>)| [&framing::prefix(*head, body.len())[..], body].concat();
+    let stream: Vec<u8> = frames.iter().flat_map(encode).collect();
+    for piece in 1..=stream.len() {
+        let (mut deframer, mut inbox) = (framing::Deframer::default(), Inbox::default());
+        for bytes in stream.chunks(piece) {
+            deframer.feed(Peer(0), bytes, &mut inbox).unwrap();
+        }
+        assert_eq!(inbox.frames, frames);
+    }
+    let corrupt = framing::Deframer::default().feed(Peer(0), &[0xff; 20], &mut Inbox::default());
+    assert!(corrupt.is_err());
+}
