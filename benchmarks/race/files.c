@@ -1,0 +1,72 @@
+/* Times collective access to a file in which the ranks' blocks alternate. Rank 0 prints
+ * "NAME MICROSECONDS", the median time of one call that moves about 8 MiB a rank.
+ *
+ *   files PATH NAME...      with NAME as in file_write:1024 or file_read:10, the block's bytes.
+ *
+ * Nothing is synced, so that the time is the library's and not the disk's. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHARE = 8 << 20, ROUNDS = 7 };
+
+static int rank, ranks;
+
+static void require(int holds, const char *what) {
+  if (holds) return;
+  fprintf(stderr, "rank %d: %s\n", rank, what);
+  MPI_Abort(MPI_COMM_WORLD, 1);
+}
+
+static int ascending(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static double median_microseconds(const char *path, int block, int times_writes) {
+  int bytes = SHARE / block * block;
+  char *out = malloc(bytes), *in = malloc(bytes);
+  double rounds[ROUNDS];
+  MPI_Datatype blocks;
+  MPI_File file;
+  MPI_Type_vector(bytes / block, block, block * ranks, MPI_BYTE, &blocks);
+  MPI_Type_commit(&blocks);
+  int mode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
+  require(!MPI_File_open(MPI_COMM_WORLD, path, mode, MPI_INFO_NULL, &file), "cannot open the file");
+  MPI_File_set_errhandler(file, MPI_ERRORS_ARE_FATAL);
+  MPI_File_set_view(file, (MPI_Offset)rank * block, MPI_BYTE, blocks, "native", MPI_INFO_NULL);
+  for (int round = 0; round < ROUNDS; round++) {
+    for (int at = 0; at < bytes; at++) out[at] = (char)(at / 7 + rank * 31 + round);
+    for (int writes = 1; writes >= 0; writes--) {
+      MPI_Barrier(MPI_COMM_WORLD);
+      double start = MPI_Wtime();
+      if (writes) MPI_File_write_at_all(file, 0, out, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
+      else MPI_File_read_at_all(file, 0, in, bytes, MPI_BYTE, MPI_STATUS_IGNORE);
+      double microseconds = (MPI_Wtime() - start) * 1e6;
+      if (writes == times_writes)
+        MPI_Allreduce(&microseconds, &rounds[round], 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    }
+    require(!memcmp(out, in, bytes), "what was read is not what was written");
+  }
+  MPI_File_close(&file);
+  MPI_Type_free(&blocks);
+  free(out);
+  free(in);
+  qsort(rounds, ROUNDS, sizeof *rounds, ascending);
+  return rounds[ROUNDS / 2];
+}
+
+int main(int argc, char **argv) {
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  for (int arg = 2; arg < argc; arg++) {
+    int block = 0, writes = sscanf(argv[arg], "file_write:%d", &block);
+    if (!writes) sscanf(argv[arg], "file_read:%d", &block);
+    require(block > 0 && block <= SHARE, "no such case");
+    double microseconds = median_microseconds(argv[1], block, writes);
+    if (rank == 0) printf("%s %.1f\n", argv[arg], microseconds);
+  }
+  MPI_Finalize();
+  return 0;
+}
