@@ -1,11 +1,13 @@
 //! The settings of a job. Each is one row of `table.rs`, from which flags, `--mca`, the
 //! environment, the help and the docs all come.
 
+mod algorithms;
 mod receive_queues;
 mod table;
 mod transports;
 mod value;
 
+pub use algorithms::{Algorithm, Family, ForcedAlgorithms};
 pub use receive_queues::{Queue, QueueKind, ReceiveQueues};
 pub use table::Settings;
 pub use transports::{Kind, TransportChoice};

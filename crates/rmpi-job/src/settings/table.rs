@@ -2,7 +2,7 @@
 //!
 //! After changing a row, rewrite `docs/settings.md` with `make docs`.
 
-use super::{ReceiveQueues, Setting, TransportChoice, Value};
+use super::{ForcedAlgorithms, ReceiveQueues, Setting, TransportChoice, Value};
 
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $name:ident: $type:ty = $default:literal $(, $alias:literal)*;)+) => {
@@ -50,6 +50,17 @@ settings! {
 
     /// Copy large messages straight between processes, where the kernel allows it.
     shm_single_copy: bool = "true";
+
+    // Collectives
+
+    /// Algorithms to use at every size, as in `allreduce=ring,broadcast=binomial`.
+    coll_algorithms: ForcedAlgorithms = "";
+    /// Let one rank of each host speak for it in collectives that span hosts.
+    coll_by_host: bool = "true";
+    /// Let the ranks of a host run blocking collectives directly in shared memory.
+    coll_shared: bool = "true";
+    /// Blocking collectives that a communicator runs before it sets up that memory.
+    coll_shared_after: u32 = "16";
 
     // TCP
 
