@@ -7,6 +7,7 @@ mod contract;
 mod frame;
 mod remote_memory;
 mod resequencer;
+pub mod sim;
 pub mod tcp;
 
 pub use contract::{Limits, Sink, Transport, TransportError, Urgency};
