@@ -1,1 +1,15 @@
-//! The engine of rmpi: MPI's semantics on bytes and run-time datatypes.
+//! MPI's semantics, once, on bytes and run-time datatypes. The Rust and C interfaces only convert
+//! arguments for it, and it reaches devices only through the transport contract.
+
+mod engine;
+mod error;
+mod ids;
+mod p2p;
+mod runtime;
+
+pub use error::{Error, ErrorClass, Result};
+pub use ids::{Context, Rank, Tag};
+pub use p2p::{Channel, Completer, Members, Message, Mode, Request, Status};
+pub use rmpi_transport::shm::{Allocation, Segment, Ticket};
+pub use rmpi_transport::{Direction, Peer};
+pub use runtime::{Call, CallGuard, Exposure, Runtime, Site, WindowKey};

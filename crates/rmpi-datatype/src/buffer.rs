@@ -108,6 +108,12 @@ impl Buffer {
         self
     }
 
+    /// Whether dropping this buffer may run its owner's destructor.
+    #[inline]
+    pub fn is_kept_alive(&self) -> bool {
+        self.owner.is_some()
+    }
+
     /// The address that displacements count from.
     #[inline]
     pub fn base(&self) -> *mut u8 {

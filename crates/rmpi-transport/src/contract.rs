@@ -46,6 +46,12 @@ pub trait Sink {
     /// The first `len` bytes of the landing have been filled.
     fn landed(&mut self, from: Peer, len: usize);
 
+    /// Whether the engine has what it was waiting for. Frames that a transport leaves for a later
+    /// poll may then find their receives posted, and be copied only once.
+    fn is_satisfied(&self) -> bool {
+        false
+    }
+
     /// A transfer has ended, and nothing touches its local region any more. Every transfer is
     /// reported once, to a lost peer too. After a failed get, the engine asks for frames instead.
     fn transferred(&mut self, token: Token, outcome: Result<(), TransportError>);

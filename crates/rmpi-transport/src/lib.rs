@@ -7,6 +7,7 @@ mod contract;
 mod frame;
 mod remote_memory;
 mod resequencer;
+pub mod shm;
 pub mod sim;
 pub mod tcp;
 

@@ -34,13 +34,15 @@ macro_rules! settings {
 settings! {
     /// Show which transport each pair of ranks uses, and why.
     verbose: bool = "false", "btl_base_verbose";
+    /// Print what each transport did, such as frames and registrations, as a rank finalizes.
+    report_counts: bool = "false";
     /// The transports to use, from `openib`, `vader` or `sm`, `tcp` and `self`. A leading `^`
     /// lists those to avoid. Empty means all.
     transports: TransportChoice = "", "btl";
     /// Bytes of early messages that a rank holds before its senders must wait for a receive.
     eager_budget: usize = "64M";
     /// Microseconds that a waiting rank spins before it sleeps.
-    spin_microseconds: u64 = "200";
+    spin_microseconds: u64 = "2000";
     /// Go on when a rank dies: calls that involve it return an error.
     keep_going: bool = "false", "mpi_ft_enable";
     /// Run as rank 0 of 1, whoever started the process.

@@ -1,0 +1,248 @@
+//! Messages that arrived before their receive, and the budget for their payload.
+//!
+//! An envelope is always accepted. When payload passes the budget, each sender of more is told to
+//! offer its messages instead, until half the budget is free again.
+
+use rmpi_datatype::Buffer;
+use rmpi_transport::{Peer, RemoteKey};
+
+use super::links::LinkId;
+use super::matching::{Order, Place, Queue};
+use super::operations::Stage;
+use super::outbox::Outgoing;
+use super::wire::Frame;
+use super::{Engine, Key, OperationId, Protocol, Senders, Started};
+use crate::{Result, Status};
+
+/// A payload up to this size lies in its envelope.
+pub const TINY: usize = 22;
+
+pub enum Contents {
+    Tiny {
+        len: u8,
+        bytes: [u8; TINY],
+    },
+    Copied(Box<[u8]>),
+    /// The payload is still with the sender, who may have let us fetch it.
+    Offered {
+        send: OperationId,
+        size: usize,
+        remote: Option<Box<(LinkId, RemoteKey)>>,
+    },
+    /// The payload is in the buffer of a send of our own.
+    Local {
+        send: OperationId,
+        size: usize,
+    },
+}
+
+impl Contents {
+    #[inline]
+    pub fn of(payload: &[u8]) -> Self {
+        let mut bytes = [0; TINY];
+        match bytes.get_mut(..payload.len()) {
+            Some(used) => used.copy_from_slice(payload),
+            None => return Self::Copied(payload.into()),
+        }
+        Self::Tiny {
+            len: payload.len() as u8,
+            bytes,
+        }
+    }
+
+    pub fn copied(buffer: &Buffer) -> Self {
+        Self::Copied(buffer.to_vec().into())
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Tiny { len, .. } => usize::from(*len),
+            Self::Copied(bytes) => bytes.len(),
+            Self::Offered { size, .. } | Self::Local { size, .. } => *size,
+        }
+    }
+
+    #[inline]
+    fn cost(&self) -> usize {
+        if let Self::Copied(bytes) = self {
+            bytes.len()
+        } else {
+            0
+        }
+    }
+}
+
+pub struct Envelope {
+    pub from: Peer,
+    pub contents: Contents,
+}
+
+/// A message taken out of matching.
+pub struct Claimed {
+    pub(super) key: Key,
+    order: Order,
+    pub(super) envelope: Envelope,
+}
+
+impl Claimed {
+    pub fn status(&self) -> Status {
+        self.key.status(self.envelope.contents.size())
+    }
+}
+
+pub struct Early {
+    pub(super) queue: Queue<Envelope>,
+    budget: usize,
+    held: usize,
+    throttled: Vec<Peer>,
+    /// Probes that await a message.
+    watchers: Vec<OperationId>,
+}
+
+impl Early {
+    pub fn new(budget: usize) -> Self {
+        Self {
+            queue: Queue::default(),
+            budget,
+            held: 0,
+            throttled: Vec::new(),
+            watchers: Vec::new(),
+        }
+    }
+}
+
+impl Protocol {
+    pub(super) fn keep_early(&mut self, key: Key, envelope: Envelope) {
+        let (from, cost) = (envelope.from, envelope.contents.cost());
+        self.early.queue.push(key, envelope);
+        self.early.held += cost;
+        if cost > 0
+            && self.early.held > self.early.budget
+            && from != self.me
+            && !std::mem::replace(&mut self.peers.get(from).throttled, true)
+        {
+            self.early.throttled.push(from);
+            self.enqueue(from, Outgoing::Control(Frame::Throttle));
+        }
+        self.announce(key);
+    }
+
+    /// Tells the probes that await a message with this key.
+    fn announce(&mut self, key: Key) {
+        while let Some(&id) = self
+            .early
+            .watchers
+            .iter()
+            .find(|&&id| self.operations[id].key.matches(key))
+        {
+            self.stop_watching(id, Ok(Status::EMPTY));
+        }
+        self.signals.stir();
+    }
+
+    #[inline]
+    pub(super) fn remove_early(&mut self, place: Place) -> Claimed {
+        let order = self.early.queue.order(place);
+        let (key, envelope) = self.early.queue.remove(place);
+        self.early.held -= envelope.contents.cost();
+        if !self.early.throttled.is_empty() && self.early.held <= self.early.budget / 2 {
+            self.resume_senders();
+        }
+        Claimed {
+            key,
+            order,
+            envelope,
+        }
+    }
+
+    #[cold]
+    fn resume_senders(&mut self) {
+        while let Some(peer) = self.early.throttled.pop() {
+            self.peers.get(peer).throttled = false;
+            self.enqueue(peer, Outgoing::Control(Frame::Resume));
+        }
+    }
+
+    /// Forgets an offer, unless it has been matched.
+    pub(super) fn discard_offer(&mut self, from: Peer, id: OperationId) -> bool {
+        let place =
+            self.early
+                .queue
+                .iter()
+                .find_map(|(place, _, envelope)| match envelope.contents {
+                    Contents::Offered { send, .. } | Contents::Local { send, .. } => {
+                        (envelope.from == from && send == id).then_some(place)
+                    }
+                    _ => None,
+                });
+        place.map(|place| self.remove_early(place)).is_some()
+    }
+
+    /// The oldest message that fits, or an error if there is none and none can come.
+    #[inline]
+    pub(super) fn find_early(
+        &mut self,
+        senders: Senders<'_>,
+        pattern: Key,
+    ) -> Result<Option<Place>> {
+        let found = self.early.queue.first_match(pattern);
+        if self.trouble.exists() {
+            self.check_receive(senders, pattern, found.is_some())?;
+        }
+        Ok(found)
+    }
+
+    pub fn peek(&mut self, senders: Senders<'_>, pattern: Key) -> Result<Option<Status>> {
+        Ok(self.find_early(senders, pattern)?.map(|place| {
+            let (key, envelope) = self.early.queue.get(place);
+            key.status(envelope.contents.size())
+        }))
+    }
+
+    pub fn claim(&mut self, senders: Senders<'_>, pattern: Key) -> Result<Option<Claimed>> {
+        Ok(self
+            .find_early(senders, pattern)?
+            .map(|place| self.remove_early(place)))
+    }
+
+    /// An operation that ends once a message that fits has arrived.
+    pub fn watch(&mut self, senders: Senders<'_>, pattern: Key) -> Result<Started> {
+        if self.find_early(senders, pattern)?.is_some() {
+            return Ok(Started::Ended(Ok(Status::EMPTY)));
+        }
+        let id = self.new_receive(Stage::Watching, Buffer::empty(), senders, pattern);
+        self.early.watchers.push(id);
+        Ok(Started::Running(id))
+    }
+
+    pub(super) fn stop_watching(&mut self, id: OperationId, outcome: Result<Status>) {
+        self.early.watchers.retain(|&watcher| watcher != id);
+        self.finish(id, outcome);
+    }
+}
+
+impl Engine {
+    /// Makes a claimed message receivable again.
+    pub fn restore(
+        &mut self,
+        Claimed {
+            key,
+            order,
+            envelope,
+        }: Claimed,
+    ) {
+        let protocol = &mut self.protocol;
+        if protocol.check_open().is_err() {
+            return;
+        }
+        if let Some(receive) = protocol.posted.take(key) {
+            protocol.deliver(receive, key, envelope);
+        } else {
+            protocol.early.held += envelope.contents.cost();
+            protocol.early.queue.restore(key, order, envelope);
+            protocol.announce(key);
+        }
+        self.catch_up();
+    }
+}

@@ -1,0 +1,293 @@
+//! A queue that finds its oldest entry with a given key in constant time.
+//!
+//! Most programs match in order, so entries only join a list. They are hashed, each at most once for
+//! each kind of wildcard, when a search first has to look past the front.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::FxHashMap;
+
+use super::{Key, Wildcards};
+
+const NONE: u32 = u32::MAX;
+/// Up to this length, a walk is quicker than a hash.
+const SHORT: usize = 8;
+
+/// Names an entry until it is removed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place(u32);
+
+/// When an entry joined its queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Order(u64);
+
+#[derive(Clone, Copy)]
+struct Neighbours {
+    older: u32,
+    newer: u32,
+}
+
+const ALONE: Neighbours = Neighbours {
+    older: NONE,
+    newer: NONE,
+};
+
+#[derive(Clone, Copy)]
+struct Ends {
+    oldest: u32,
+    newest: u32,
+}
+
+struct Node<T> {
+    key: Key,
+    order: Order,
+    /// A free node links to the next free one through `newer`.
+    neighbours: Neighbours,
+    value: Option<T>,
+}
+
+/// Chains together the entries whose keys are equal once opened by one kind of wildcard.
+#[derive(Default)]
+struct Index {
+    chains: FxHashMap<Key, Ends>,
+    neighbours: Vec<Neighbours>,
+    /// Exactly the entries older than this are in the chains.
+    below: u64,
+}
+
+impl Index {
+    fn append(&mut self, key: Key, at: u32) {
+        let mut neighbours = ALONE;
+        match self.chains.entry(key) {
+            Entry::Vacant(chain) => drop(chain.insert(Ends {
+                oldest: at,
+                newest: at,
+            })),
+            Entry::Occupied(mut chain) => {
+                neighbours.older = std::mem::replace(&mut chain.get_mut().newest, at);
+                self.neighbours[neighbours.older as usize].newer = at;
+            }
+        }
+        self.neighbours[at as usize] = neighbours;
+    }
+
+    fn remove(&mut self, key: Key, at: u32) {
+        let Neighbours { older, newer } = self.neighbours[at as usize];
+        if older == NONE && newer == NONE {
+            self.chains.remove(&key);
+            return;
+        }
+        let ends = self
+            .chains
+            .get_mut(&key)
+            .expect("an indexed entry has a chain");
+        *self
+            .neighbours
+            .get_mut(older as usize)
+            .map_or(&mut ends.oldest, |it| &mut it.newer) = newer;
+        *self
+            .neighbours
+            .get_mut(newer as usize)
+            .map_or(&mut ends.newest, |it| &mut it.older) = older;
+    }
+}
+
+pub struct Queue<T> {
+    nodes: Vec<Node<T>>,
+    ends: Ends,
+    free: u32,
+    len: usize,
+    next_order: u64,
+    /// No index holds an entry this new, which spares most removals a look at them.
+    indexed_below: u64,
+    indexes: [Index; 4],
+}
+
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
+        Self {
+            nodes: Vec::new(),
+            ends: Ends {
+                oldest: NONE,
+                newest: NONE,
+            },
+            free: NONE,
+            len: 0,
+            next_order: 0,
+            indexed_below: 0,
+            indexes: Default::default(),
+        }
+    }
+}
+
+impl<T> Queue<T> {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, key: Key, value: T) -> Place {
+        let order = Order(self.next_order);
+        self.next_order += 1;
+        self.link(
+            key,
+            order,
+            value,
+            Neighbours {
+                older: self.ends.newest,
+                newer: NONE,
+            },
+        )
+    }
+
+    /// Puts a removed entry back where it was.
+    pub fn restore(&mut self, key: Key, order: Order, value: T) {
+        self.indexes = Default::default();
+        let newer = self
+            .iter()
+            .find(|&(place, ..)| self.order(place) > order)
+            .map(|(place, ..)| place.0);
+        let older = newer.map_or(self.ends.newest, |newer| {
+            self.nodes[newer as usize].neighbours.older
+        });
+        self.link(
+            key,
+            order,
+            value,
+            Neighbours {
+                older,
+                newer: newer.unwrap_or(NONE),
+            },
+        );
+    }
+
+    #[inline]
+    fn link(&mut self, key: Key, order: Order, value: T, neighbours: Neighbours) -> Place {
+        let node = Node {
+            key,
+            order,
+            neighbours,
+            value: Some(value),
+        };
+        let mut at = self.free;
+        if let Some(free) = self.nodes.get_mut(at as usize) {
+            self.free = free.neighbours.newer;
+            *free = node;
+        } else {
+            at = self.nodes.len() as u32;
+            self.nodes.push(node);
+        }
+        *self.newer_of(neighbours.older) = at;
+        *self.older_of(neighbours.newer) = at;
+        self.len += 1;
+        Place(at)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, Place(at): Place) -> (Key, T) {
+        let node = &mut self.nodes[at as usize];
+        let (key, order, Neighbours { older, newer }) = (node.key, node.order, node.neighbours);
+        let value = node.value.take().expect("a place is removed once");
+        node.neighbours.newer = std::mem::replace(&mut self.free, at);
+        *self.newer_of(older) = newer;
+        *self.older_of(newer) = older;
+        self.len -= 1;
+        if order.0 < self.indexed_below {
+            self.unindex(key, order, at);
+        }
+        (key, value)
+    }
+
+    fn unindex(&mut self, key: Key, order: Order, at: u32) {
+        for (index, wildcards) in self.indexes.iter_mut().zip(Wildcards::ALL_KINDS) {
+            if order.0 < index.below {
+                index.remove(key.opened(wildcards), at);
+            }
+        }
+    }
+
+    #[inline]
+    fn newer_of(&mut self, at: u32) -> &mut u32 {
+        self.nodes
+            .get_mut(at as usize)
+            .map_or(&mut self.ends.oldest, |node| &mut node.neighbours.newer)
+    }
+
+    #[inline]
+    fn older_of(&mut self, at: u32) -> &mut u32 {
+        self.nodes
+            .get_mut(at as usize)
+            .map_or(&mut self.ends.newest, |node| &mut node.neighbours.older)
+    }
+
+    #[inline]
+    pub fn order(&self, place: Place) -> Order {
+        self.nodes[place.0 as usize].order
+    }
+
+    #[inline]
+    pub fn get(&self, place: Place) -> (Key, &T) {
+        let node = &self.nodes[place.0 as usize];
+        (
+            node.key,
+            node.value
+                .as_ref()
+                .expect("a place that has not been removed"),
+        )
+    }
+
+    /// Oldest first.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (Place, Key, &T)> {
+        let mut next = self.ends.oldest;
+        std::iter::from_fn(move || {
+            let node = self.nodes.get(next as usize)?;
+            let place = Place(std::mem::replace(&mut next, node.neighbours.newer));
+            Some((place, node.key, node.value.as_ref()?))
+        })
+    }
+
+    /// The oldest entry that is `wanted`. If a look at the front cannot tell, `by_hash` must.
+    #[inline]
+    pub fn find(
+        &mut self,
+        wanted: impl Fn(Key) -> bool,
+        by_hash: impl FnOnce(&mut Self) -> Option<Place>,
+    ) -> Option<Place> {
+        let mut at = self.ends.oldest;
+        while let Some(node) = self.nodes.get(at as usize) {
+            if wanted(node.key) {
+                return Some(Place(at));
+            }
+            if self.len > SHORT {
+                return by_hash(self);
+            }
+            at = node.neighbours.newer;
+        }
+        None
+    }
+
+    /// The oldest entry whose key, opened by `wildcards`, equals `key`.
+    pub fn oldest_with(&mut self, wildcards: Wildcards, key: Key) -> Option<Place> {
+        let index = &mut self.indexes[wildcards.index()];
+        if index.below < self.next_order {
+            index.neighbours.resize(self.nodes.len(), ALONE);
+            let (mut first_new, mut at) = (NONE, self.ends.newest);
+            while let Some(node) = self
+                .nodes
+                .get(at as usize)
+                .filter(|node| node.order.0 >= index.below)
+            {
+                first_new = std::mem::replace(&mut at, node.neighbours.older);
+            }
+            while let Some(node) = self.nodes.get(first_new as usize) {
+                index.append(node.key.opened(wildcards), first_new);
+                first_new = node.neighbours.newer;
+            }
+            index.below = self.next_order;
+            self.indexed_below = self.next_order;
+        }
+        index.chains.get(&key).map(|chain| Place(chain.oldest))
+    }
+}

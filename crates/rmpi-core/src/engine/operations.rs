@@ -1,0 +1,269 @@
+//! The table of operations in progress, and how one ends.
+
+use std::mem;
+use std::ops::{Index, IndexMut};
+use std::task::Waker;
+
+use rmpi_datatype::Buffer;
+use rmpi_transport::{Peer, RemoteKey};
+
+use super::Protocol;
+use super::links::LinkId;
+use super::matching::{Key, Place};
+use crate::{Error, Members, Mode, Result, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OperationId(pub u32);
+
+/// An operation that has just been asked for.
+pub enum Started {
+    Ended(Result<Status>),
+    Running(OperationId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// A send in its peer's outbox, of which nothing has left.
+    Queued(Mode),
+    /// A send whose offer awaits an answer.
+    Offered,
+    /// An offered send that has been asked back.
+    Retracting,
+    /// A send whose payload is leaving.
+    Sending,
+    /// A receive that no message has matched.
+    Posted(Place),
+    /// A receive whose payload is arriving in frames.
+    Receiving,
+    /// A receive that copies its payload out of the sender's memory.
+    Fetching,
+    /// A put or get on a window.
+    Transferring,
+    /// A probe that awaits a message.
+    Watching,
+    /// Work that a completer ends.
+    Manual,
+    Done,
+    Free,
+}
+
+/// What few operations need, kept apart so that the common ones stay small.
+#[derive(Default)]
+pub struct Rare {
+    pub exposed: Option<(LinkId, RemoteKey)>,
+    /// Who can match a receive from any source.
+    pub any_of: Option<Members>,
+    /// Why a send was asked back, unless it was cancelled.
+    pub retracted_for: Option<Error>,
+    waker: Option<Waker>,
+    /// Whether the waker's executor leaves the engine to the service thread.
+    foreign: bool,
+}
+
+pub struct Operation {
+    pub stage: Stage,
+    pub buffer: Buffer,
+    /// A receive's pattern until it has matched, and then its message's key.
+    pub key: Key,
+    pub peer: Peer,
+    /// The other side's name for a rendezvous.
+    pub partner: OperationId,
+    /// The size of the message, which may exceed a receive's buffer.
+    pub size: usize,
+    /// How much of the message travels, and how much of that has.
+    pub wanted: usize,
+    pub moved: usize,
+    /// Whether the service thread is to keep it moving while the program computes.
+    pub attended: bool,
+    detached: bool,
+    outcome: Result<Status>,
+    pub rare: Option<Box<Rare>>,
+}
+
+impl Operation {
+    #[inline]
+    pub fn new(stage: Stage, buffer: Buffer, key: Key, peer: Peer) -> Self {
+        let size = buffer.bytes();
+        Self {
+            stage,
+            buffer,
+            key,
+            peer,
+            partner: OperationId(0),
+            size,
+            wanted: size,
+            moved: 0,
+            attended: false,
+            detached: false,
+            outcome: Ok(Status::EMPTY),
+            rare: None,
+        }
+    }
+
+    pub fn rare(&mut self) -> &mut Rare {
+        self.rare.get_or_insert_default()
+    }
+}
+
+#[derive(Default)]
+pub struct Operations {
+    table: Vec<Operation>,
+    free: Vec<OperationId>,
+    /// How many running operations are attended, and how many are awaited by a foreign executor.
+    pub attended: usize,
+    pub awaited: usize,
+}
+
+impl Operations {
+    #[inline]
+    pub fn insert(&mut self, operation: Operation) -> OperationId {
+        let Some(id) = self.free.pop() else {
+            self.table.push(operation);
+            return OperationId(self.table.len() as u32 - 1);
+        };
+        // A free row owns nothing.
+        mem::forget(mem::replace(&mut self[id], operation));
+        id
+    }
+
+    /// Gives back the table's memory, if no request refers to it.
+    pub fn shed(&mut self) {
+        if self.free.len() == self.table.len() {
+            *self = Self::default();
+        }
+    }
+
+    pub fn manual(&mut self) -> OperationId {
+        self.insert(Operation::new(
+            Stage::Manual,
+            Buffer::empty(),
+            Key::from_words([0; 2]),
+            Peer(0),
+        ))
+    }
+
+    /// The stage of the operation that a frame names, if it is one with that peer.
+    pub fn stage_with(&self, peer: Peer, id: OperationId) -> Option<Stage> {
+        self.table
+            .get(id.0 as usize)
+            .filter(|it| it.peer == peer)
+            .map(|it| it.stage)
+    }
+
+    /// Every operation that has not ended.
+    pub fn running(&self) -> impl Iterator<Item = (OperationId, &Operation)> {
+        (0..)
+            .map(OperationId)
+            .zip(&self.table)
+            .filter(|(_, it)| !matches!(it.stage, Stage::Done | Stage::Free))
+    }
+
+    #[inline]
+    pub fn is_done(&self, id: OperationId) -> bool {
+        matches!(self[id].stage, Stage::Done)
+    }
+
+    pub fn outcome(&self, id: OperationId) -> Option<Result<Status>> {
+        self.is_done(id).then(|| self[id].outcome.clone())
+    }
+
+    #[inline]
+    fn release(&mut self, id: OperationId) -> Result<Status> {
+        self.free.push(id);
+        let operation = &mut self[id];
+        operation.stage = Stage::Free;
+        mem::replace(&mut operation.outcome, Ok(Status::EMPTY))
+    }
+}
+
+impl Index<OperationId> for Operations {
+    type Output = Operation;
+
+    #[inline]
+    fn index(&self, id: OperationId) -> &Operation {
+        &self.table[id.0 as usize]
+    }
+}
+
+impl IndexMut<OperationId> for Operations {
+    #[inline]
+    fn index_mut(&mut self, id: OperationId) -> &mut Operation {
+        &mut self.table[id.0 as usize]
+    }
+}
+
+impl Protocol {
+    /// Ends an operation. Nothing may touch its buffer any more.
+    #[inline]
+    pub fn finish(&mut self, id: OperationId, outcome: Result<Status>) {
+        let operation = &mut self.operations[id];
+        operation.stage = Stage::Done;
+        operation.outcome = outcome;
+        let (attended, detached) = (operation.attended, operation.detached);
+        if operation.rare.is_some() {
+            self.forget_waker(id, true);
+            self.operations[id].rare = None;
+        }
+        self.operations.attended -= usize::from(attended);
+        if detached {
+            drop(self.take(id));
+        }
+        self.signals.stir();
+    }
+
+    /// Frees an operation that has ended, and gives its outcome.
+    #[inline]
+    pub fn take(&mut self, id: OperationId) -> Option<Result<Status>> {
+        if !self.operations.is_done(id) {
+            return None;
+        }
+        let buffer = mem::replace(&mut self.operations[id].buffer, Buffer::empty());
+        if buffer.is_kept_alive() {
+            self.signals.drop_later(buffer);
+        }
+        Some(self.operations.release(id))
+    }
+
+    /// Nobody will ask for the operation's outcome.
+    pub fn detach(&mut self, id: OperationId) {
+        self.forget_waker(id, false);
+        self.operations[id].detached = true;
+        match self.operations[id].stage {
+            Stage::Done => drop(self.take(id)),
+            Stage::Watching => self.stop_watching(id, Ok(Status::CANCELLED)),
+            _ => {}
+        }
+    }
+
+    /// Has `waker` woken when the operation ends. Returns a waker that is not needed, for the caller
+    /// to drop outside the lock.
+    pub fn notify(&mut self, id: OperationId, waker: Waker, foreign: bool) -> Option<Waker> {
+        if self.operations.is_done(id) {
+            return Some(waker);
+        }
+        let rare = self.operations[id].rare();
+        let (previous, was_foreign) = (
+            rare.waker.replace(waker),
+            mem::replace(&mut rare.foreign, foreign),
+        );
+        self.operations.awaited =
+            self.operations.awaited + usize::from(foreign) - usize::from(was_foreign);
+        if foreign {
+            self.signals.summon_now();
+        }
+        previous
+    }
+
+    fn forget_waker(&mut self, id: OperationId, wake: bool) {
+        let Some(rare) = &mut self.operations[id].rare else {
+            return;
+        };
+        let (waker, foreign) = (rare.waker.take(), mem::take(&mut rare.foreign));
+        self.operations.awaited -= usize::from(foreign);
+        match waker {
+            Some(waker) if wake => self.signals.wake_later(waker),
+            Some(waker) => self.signals.drop_later(waker),
+            None => {}
+        }
+    }
+}

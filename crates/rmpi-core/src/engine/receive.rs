@@ -1,0 +1,260 @@
+//! The start of a receive, and what follows once it has matched.
+
+use rmpi_datatype::Buffer;
+use rmpi_transport::{Direction, Peer, RemoteKey, Token, Transfer};
+
+use super::early::{Contents, Envelope};
+use super::links::LinkId;
+use super::operations::{Operation, Stage};
+use super::outbox::Outgoing;
+use super::payload::Payload;
+use super::send::copy_locally;
+use super::wire::Frame;
+use super::{Chore, Claimed, Engine, Key, OperationId, Protocol, Started};
+use crate::{Error, Members, Result, Status};
+
+/// A smaller message arrives whole with no help from its receiver, so the service thread leaves it be.
+const ATTENDED_SIZE: usize = 8 << 10;
+
+/// Whose message a receive can match.
+#[derive(Clone, Copy)]
+pub enum Senders<'a> {
+    One(Peer),
+    AnyOf(&'a Members),
+}
+
+/// How a receive into `buffer` of a message of `size` bytes ends.
+#[inline]
+pub fn outcome(key: Key, size: usize, buffer: &Buffer) -> Result<Status> {
+    match buffer.bytes() {
+        room if size <= room => Ok(key.status(size)),
+        room => Err(Error::truncated(key.status(room), size)),
+    }
+}
+
+/// Stores what fits of the part of a message that starts at `offset`.
+#[inline]
+pub fn store(buffer: &Buffer, offset: usize, part: &[u8]) {
+    let fits = buffer.bytes().saturating_sub(offset).min(part.len());
+    if fits > 0 {
+        buffer.unpack(offset, &part[..fits]);
+    }
+}
+
+impl Engine {
+    #[inline]
+    pub fn receive(
+        &mut self,
+        buffer: &Buffer,
+        senders: Senders<'_>,
+        pattern: Key,
+    ) -> Result<Started> {
+        let protocol = &mut self.protocol;
+        if let Some(place) = protocol.find_early(senders, pattern)? {
+            let claimed = protocol.remove_early(place);
+            return Ok(self.receive_claimed(claimed, buffer));
+        }
+        let id = protocol.new_receive(Stage::Receiving, buffer.clone(), senders, pattern);
+        protocol.operations[id].stage = Stage::Posted(protocol.posted.push(pattern, id));
+        Ok(Started::Running(id))
+    }
+
+    pub fn receive_claimed(
+        &mut self,
+        Claimed { key, envelope, .. }: Claimed,
+        buffer: &Buffer,
+    ) -> Started {
+        // The send whose buffer held it may have ended with the runtime.
+        if self.protocol.trouble.exists()
+            && let Err(error) = self.protocol.check_open()
+        {
+            return Started::Ended(Err(error));
+        }
+        let started = match self.protocol.copy_out(key, &envelope, buffer) {
+            Some(outcome) => Started::Ended(outcome),
+            None => {
+                let senders = Senders::One(envelope.from);
+                let id = self
+                    .protocol
+                    .new_receive(Stage::Receiving, buffer.clone(), senders, key);
+                self.protocol.deliver(id, key, envelope);
+                Started::Running(id)
+            }
+        };
+        self.catch_up();
+        started
+    }
+
+    /// Has a non-blocking receive go on while the program computes, if its message may need that.
+    #[inline]
+    pub fn attend_receive(&mut self, id: OperationId) {
+        let operations = &mut self.protocol.operations;
+        if operations[id].wanted >= ATTENDED_SIZE && !operations.is_done(id) {
+            operations[id].attended = true;
+            operations.attended += 1;
+            self.protocol.signals.summon();
+        }
+    }
+
+    pub(super) fn fetch(&mut self, receive: OperationId, link: LinkId, key: RemoteKey) {
+        let operation = &self.protocol.operations[receive];
+        let started = Payload(&operation.buffer)
+            .region(operation.wanted)
+            .is_some_and(|local| {
+                let token = Token(receive.0.into());
+                let transfer = Transfer {
+                    direction: Direction::Get,
+                    local,
+                    key,
+                    offset: 0,
+                    token,
+                };
+                self.links[link].transfer(operation.peer, transfer).is_ok()
+            });
+        if started {
+            self.links.busiest = link;
+            self.protocol.signals.stir();
+        } else {
+            self.protocol.ask_for_data(receive);
+        }
+    }
+}
+
+impl Protocol {
+    #[inline]
+    pub(super) fn new_receive(
+        &mut self,
+        stage: Stage,
+        buffer: Buffer,
+        senders: Senders<'_>,
+        pattern: Key,
+    ) -> OperationId {
+        let peer = if let Senders::One(peer) = senders {
+            peer
+        } else {
+            self.me
+        };
+        let id = self
+            .operations
+            .insert(Operation::new(stage, buffer, pattern, peer));
+        if let Senders::AnyOf(members) = senders {
+            self.operations[id].rare().any_of = Some(members.clone());
+        }
+        id
+    }
+
+    /// Gives `buffer` a payload that is at hand. `None` for an offer.
+    #[inline]
+    fn copy_out(
+        &mut self,
+        key: Key,
+        envelope: &Envelope,
+        buffer: &Buffer,
+    ) -> Option<Result<Status>> {
+        let payload = match envelope.contents {
+            Contents::Tiny { len, ref bytes } => &bytes[..len.into()],
+            Contents::Copied(ref bytes) => bytes,
+            Contents::Local { send, .. } => {
+                let outcome = copy_locally(&self.operations[send].buffer, key, buffer);
+                self.finish(send, Ok(Status::EMPTY));
+                return Some(outcome);
+            }
+            Contents::Offered { .. } => return None,
+        };
+        store(buffer, 0, payload);
+        Some(outcome(key, payload.len(), buffer))
+    }
+
+    /// Notes which message a receive has matched.
+    pub(super) fn bind(
+        &mut self,
+        receive: OperationId,
+        from: Peer,
+        key: Key,
+        size: usize,
+    ) -> &mut Operation {
+        let operation = &mut self.operations[receive];
+        (operation.stage, operation.peer, operation.key) = (Stage::Receiving, from, key);
+        (operation.size, operation.wanted) = (size, size);
+        operation
+    }
+
+    /// Gives a message to the receive that has matched it.
+    pub(super) fn deliver(&mut self, receive: OperationId, key: Key, envelope: Envelope) {
+        let Contents::Offered { send, size, remote } = envelope.contents else {
+            let buffer = self.operations[receive].buffer.clone();
+            if let Some(outcome) = self.copy_out(key, &envelope, &buffer) {
+                self.finish(receive, outcome);
+            }
+            return self.signals.drop_later(buffer);
+        };
+        self.accept(
+            receive,
+            envelope.from,
+            key,
+            send,
+            size,
+            remote.map(|remote| *remote),
+        );
+    }
+
+    /// Answers an offer that `receive` has matched.
+    pub(super) fn accept(
+        &mut self,
+        receive: OperationId,
+        from: Peer,
+        key: Key,
+        send: OperationId,
+        size: usize,
+        remote: Option<(LinkId, RemoteKey)>,
+    ) {
+        let operation = self.bind(receive, from, key, size);
+        operation.partner = send;
+        operation.wanted = size.min(operation.buffer.bytes());
+        let wanted = operation.wanted;
+        match remote {
+            _ if wanted == 0 => self.end_fetch(receive),
+            Some((link, key)) if self.peers.get(from).failure.is_none() => {
+                self.operations[receive].stage = Stage::Fetching;
+                self.chores.push(Chore::Fetch { receive, link, key });
+            }
+            _ => self.ask_for_data(receive),
+        }
+    }
+
+    pub(super) fn ask_for_data(&mut self, receive: OperationId) {
+        let operation = &mut self.operations[receive];
+        operation.stage = Stage::Receiving;
+        let (from, ready) = (
+            operation.peer,
+            Frame::Ready {
+                send: operation.partner,
+                receive,
+                bytes: operation.wanted,
+            },
+        );
+        match self.peers.get(from).failure.clone() {
+            Some(error) => self.finish(receive, Err(error)),
+            None => self.enqueue(from, Outgoing::Control(ready)),
+        }
+    }
+
+    pub(super) fn end_fetch(&mut self, receive: OperationId) {
+        let Operation {
+            peer,
+            partner: send,
+            ..
+        } = self.operations[receive];
+        self.enqueue(peer, Outgoing::Control(Frame::Fetched { send }));
+        self.end_receive(receive);
+    }
+
+    pub(super) fn end_receive(&mut self, receive: OperationId) {
+        let operation = &self.operations[receive];
+        self.finish(
+            receive,
+            outcome(operation.key, operation.size, &operation.buffer),
+        );
+        self.satisfied = self.posted.is_empty();
+    }
+}

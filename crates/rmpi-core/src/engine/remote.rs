@@ -1,0 +1,73 @@
+//! Puts and gets that a transport carries out with no help from the target's engine.
+
+use rmpi_datatype::Buffer;
+use rmpi_transport::{Access, Direction, Peer, RemoteKey, Token, Transfer};
+
+use super::links::LinkId;
+use super::operations::{Operation, Stage};
+use super::payload::Payload;
+use super::{Engine, Key, OperationId};
+
+impl Engine {
+    /// Opens `memory` on every link that can, until each key is withdrawn.
+    pub fn expose(&mut self, memory: &Buffer) -> Vec<(LinkId, RemoteKey)> {
+        let Some(region) = Payload(memory).region(memory.bytes()) else {
+            return Vec::new();
+        };
+        let able: Vec<_> = self
+            .links
+            .iter()
+            .filter(|(_, link)| link.limits().remote_memory)
+            .map(|(id, _)| id)
+            .collect();
+        able.into_iter()
+            .filter_map(|id| {
+                Some((
+                    id,
+                    self.links[id].expose(region, Access::Window, None).ok()?,
+                ))
+            })
+            .collect()
+    }
+
+    /// `None` if the transfer has to go by messages. `key_for` gives the target's key on a named link.
+    pub fn transfer(
+        &mut self,
+        with: Peer,
+        direction: Direction,
+        local: &Buffer,
+        key_for: impl FnOnce(&str) -> Option<RemoteKey>,
+        offset: u64,
+    ) -> Option<OperationId> {
+        let region = Payload(local)
+            .region(local.bytes())
+            .filter(|_| with != self.protocol.me)?;
+        let link = self.link_to(with)?;
+        let key = key_for(self.links[link].name())?;
+        let mut operation = Operation::new(
+            Stage::Transferring,
+            local.clone(),
+            Key::from_words([0; 2]),
+            with,
+        );
+        operation.attended = true;
+        let id = self.protocol.operations.insert(operation);
+        self.protocol.operations.attended += 1;
+        let transfer = Transfer {
+            direction,
+            local: region,
+            key,
+            offset,
+            token: Token(id.0.into()),
+        };
+        if let Err(why) = self.links[link].transfer(with, transfer) {
+            self.protocol.finish(id, Err(why.into()));
+            self.protocol.detach(id);
+            return None;
+        }
+        self.links.busiest = link;
+        self.protocol.signals.summon();
+        self.protocol.signals.stir();
+        Some(id)
+    }
+}

@@ -1,0 +1,168 @@
+//! The one error type: an MPI error class, and words that name the cause.
+
+use std::fmt;
+use std::sync::Arc;
+
+use rmpi_datatype::DatatypeError;
+use rmpi_job::JobError;
+use rmpi_transport::TransportError;
+use rmpi_transport::shm::OutOfMemory;
+
+use crate::Status;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// MPI's error classes: `Truncate` is `MPI_ERR_TRUNCATE`, and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ErrorClass {
+    Access,
+    Amode,
+    Arg,
+    Assert,
+    BadFile,
+    Base,
+    Buffer,
+    Comm,
+    Conversion,
+    Count,
+    Dims,
+    Disp,
+    DupDatarep,
+    Errhandler,
+    File,
+    FileExists,
+    FileInUse,
+    Group,
+    InStatus,
+    Info,
+    InfoKey,
+    InfoNokey,
+    InfoValue,
+    Intern,
+    Io,
+    Keyval,
+    Locktype,
+    Name,
+    NoMem,
+    NoSpace,
+    NoSuchFile,
+    NotSame,
+    Op,
+    Other,
+    Pending,
+    Port,
+    ProcAborted,
+    ProcFailed,
+    ProcFailedPending,
+    Quota,
+    Rank,
+    ReadOnly,
+    Request,
+    Revoked,
+    RmaAttach,
+    RmaConflict,
+    RmaFlavor,
+    RmaRange,
+    RmaShared,
+    RmaSync,
+    Root,
+    Service,
+    Session,
+    Size,
+    Spawn,
+    Tag,
+    Topology,
+    Truncate,
+    Type,
+    Unknown,
+    UnsupportedDatarep,
+    UnsupportedOperation,
+    ValueTooLarge,
+    Win,
+}
+
+/// One word wide, so that results stay cheap on the fast path.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    class: ErrorClass,
+    message: String,
+    status: Option<Status>,
+}
+
+impl Error {
+    #[cold]
+    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details {
+            class,
+            message: message.into(),
+            status: None,
+        }))
+    }
+
+    /// A message of `sent` bytes met a buffer that took only `status.bytes` of them.
+    #[cold]
+    pub(crate) fn truncated(status: Status, sent: usize) -> Self {
+        let Status {
+            source, tag, bytes, ..
+        } = status;
+        let message = format!(
+            "message truncated: rank {source} sent {sent} bytes with tag {tag}, but the receive \
+             buffer holds {bytes}. Give it a larger buffer, or probe for the size first"
+        );
+        Self(Arc::new(Details {
+            class: ErrorClass::Truncate,
+            message,
+            status: Some(status),
+        }))
+    }
+
+    pub fn class(&self) -> ErrorClass {
+        self.0.class
+    }
+
+    /// What a truncated receive did receive.
+    pub fn status(&self) -> Option<Status> {
+        self.0.status
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.0.message)
+    }
+}
+
+// `main` and `unwrap` show an error through `Debug`, so that is a sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{} ({:?})", self.0.message, self.0.class)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<JobError> for Error {
+    fn from(error: JobError) -> Self {
+        Self::new(ErrorClass::Other, error.to_string())
+    }
+}
+
+impl From<TransportError> for Error {
+    fn from(error: TransportError) -> Self {
+        Self::new(ErrorClass::Other, error.0)
+    }
+}
+
+impl From<OutOfMemory> for Error {
+    fn from(error: OutOfMemory) -> Self {
+        Self::new(ErrorClass::NoMem, error.to_string())
+    }
+}
+
+impl From<DatatypeError> for Error {
+    fn from(error: DatatypeError) -> Self {
+        Self::new(ErrorClass::Type, error.to_string())
+    }
+}

@@ -1,0 +1,188 @@
+//! Sends and receives within one context.
+
+use rmpi_datatype::Buffer;
+use rmpi_transport::{Peer, Urgency};
+
+use crate::engine::{Key, Senders, Started};
+use crate::{Context, Error, ErrorClass, Members, Rank, Request, Result, Runtime, Status, Tag};
+
+/// When a send may end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Once the buffer can be used again.
+    Standard,
+    /// Only once a receive has matched it.
+    Synchronous,
+}
+
+/// One context and the processes that ranks name in it: the remote group, on an intercommunicator.
+#[derive(Clone)]
+pub struct Channel {
+    runtime: &'static Runtime,
+    context: Context,
+    me: Rank,
+    destinations: Members,
+}
+
+impl Channel {
+    /// `me` is the source that receivers see.
+    pub fn new(
+        runtime: &'static Runtime,
+        context: Context,
+        me: Rank,
+        destinations: Members,
+    ) -> Self {
+        Self {
+            runtime,
+            context,
+            me,
+            destinations,
+        }
+    }
+
+    #[inline]
+    pub fn runtime(&self) -> &'static Runtime {
+        self.runtime
+    }
+
+    #[inline]
+    pub fn context(&self) -> Context {
+        self.context
+    }
+
+    #[inline]
+    pub fn me(&self) -> Rank {
+        self.me
+    }
+
+    #[inline]
+    pub fn destinations(&self) -> &Members {
+        &self.destinations
+    }
+
+    #[inline]
+    pub fn send(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
+        let Some((peer, key)) = self.address(to, tag)? else {
+            return Ok(());
+        };
+        let mut engine = self.runtime.engine();
+        match engine.send(buffer, peer, key, mode, Urgency::Now)? {
+            None => Ok(()),
+            Some(id) => self.runtime.wait_for(engine, id).map(drop),
+        }
+    }
+
+    #[inline]
+    pub fn recv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Status> {
+        let Some((senders, pattern)) = self.pattern(from, tag)? else {
+            return Ok(Status::NULL);
+        };
+        let mut engine = self.runtime.engine();
+        match engine.receive(buffer, senders, pattern)? {
+            Started::Ended(outcome) => outcome,
+            Started::Running(id) => self.runtime.wait_for(engine, id),
+        }
+    }
+
+    /// A small message may wait for others to the same peer until the next wait or test.
+    #[inline]
+    pub fn isend(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        let mut started = Started::Ended(Ok(Status::EMPTY));
+        if let Some((peer, key)) = self.address(to, tag)? {
+            let mut engine = self.runtime.engine();
+            if let Some(id) = engine.send(buffer, peer, key, mode, Urgency::Soon)? {
+                engine.protocol.signals.summon();
+                started = Started::Running(id);
+            }
+        }
+        Ok(Request::new(self.runtime, started))
+    }
+
+    #[inline]
+    pub fn irecv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Request> {
+        let mut started = Started::Ended(Ok(Status::NULL));
+        if let Some((senders, pattern)) = self.pattern(from, tag)? {
+            let mut engine = self.runtime.engine();
+            started = engine.receive(buffer, senders, pattern)?;
+            if let Started::Running(id) = started {
+                engine.attend_receive(id);
+            }
+        }
+        Ok(Request::new(self.runtime, started))
+    }
+
+    #[inline]
+    pub fn sendrecv(
+        &self,
+        outgoing: &Buffer,
+        to: Rank,
+        send_tag: Tag,
+        incoming: &Buffer,
+        from: Rank,
+        receive_tag: Tag,
+    ) -> Result<Status> {
+        self.address(to, send_tag)?;
+        let receive = self.irecv(incoming, from, receive_tag)?;
+        if let Err(error) = self.send(outgoing, to, send_tag, Mode::Standard) {
+            // The caller gets its buffer back only when nothing can write to it.
+            receive.cancel();
+            drop(receive.wait());
+            return Err(error);
+        }
+        receive.wait()
+    }
+
+    /// Checks a destination and tag as a send would, for calls that send later.
+    pub fn check_send(&self, to: Rank, tag: Tag) -> Result<()> {
+        self.address(to, tag).map(drop)
+    }
+
+    /// Checks a source and tag as a receive would, for calls that receive later.
+    pub fn check_receive(&self, from: Rank, tag: Tag) -> Result<()> {
+        self.pattern(from, tag).map(drop)
+    }
+
+    /// `None` for the null rank.
+    #[inline]
+    fn address(&self, to: Rank, tag: Tag) -> Result<Option<(Peer, Key)>> {
+        if tag.0 < 0 {
+            return Err(bad_tag(tag));
+        }
+        match self.destinations.get(to.index()) {
+            Some(peer) => Ok(Some((peer, Key::new(self.context, self.me, tag)))),
+            None if to == Rank::NULL => Ok(None),
+            None => Err(self.bad_rank("destination", to)),
+        }
+    }
+
+    /// `None` for the null rank.
+    #[inline]
+    pub(super) fn pattern(&self, from: Rank, tag: Tag) -> Result<Option<(Senders<'_>, Key)>> {
+        if tag < Tag::ANY {
+            return Err(bad_tag(tag));
+        }
+        let senders = match self.destinations.get(from.index()) {
+            Some(peer) => Senders::One(peer),
+            None if from == Rank::ANY => Senders::AnyOf(&self.destinations),
+            None if from == Rank::NULL => return Ok(None),
+            None => return Err(self.bad_rank("source", from)),
+        };
+        Ok(Some((senders, Key::new(self.context, from, tag))))
+    }
+
+    #[cold]
+    fn bad_rank(&self, role: &str, rank: Rank) -> Error {
+        let last = self.destinations.len().saturating_sub(1);
+        let message =
+            format!("{role} rank {rank} does not exist: the communicator has ranks 0 to {last}");
+        Error::new(ErrorClass::Rank, message)
+    }
+}
+
+#[cold]
+fn bad_tag(tag: Tag) -> Error {
+    Error::new(
+        ErrorClass::Tag,
+        format!("tag {tag} is not valid: tags run from 0 to {}", Tag::MAX),
+    )
+}

@@ -1,0 +1,119 @@
+//! Looking at a message before receiving it.
+
+use rmpi_datatype::Buffer;
+
+use crate::engine::{Claimed, Started};
+use crate::{Channel, Rank, Request, Result, Runtime, Status, Tag};
+
+/// A message taken out of matching, which only its holder can receive.
+/// If it is dropped instead, it goes back to its place in the order.
+pub struct Message {
+    runtime: &'static Runtime,
+    /// `None` for the message from the null rank.
+    claimed: Option<Claimed>,
+}
+
+impl Message {
+    /// What a probe of [`Rank::NULL`] finds.
+    pub fn null(runtime: &'static Runtime) -> Self {
+        Self {
+            runtime,
+            claimed: None,
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        self.claimed.as_ref().map_or(Status::NULL, Claimed::status)
+    }
+
+    pub fn receive(mut self, buffer: &Buffer) -> Request {
+        let mut started = Started::Ended(Ok(Status::NULL));
+        if let Some(claimed) = self.claimed.take() {
+            let mut engine = self.runtime.engine();
+            started = engine.receive_claimed(claimed, buffer);
+            if let Started::Running(id) = started {
+                engine.attend_receive(id);
+            }
+        }
+        Request::new(self.runtime, started)
+    }
+}
+
+impl Drop for Message {
+    fn drop(&mut self) {
+        if let Some(claimed) = self.claimed.take() {
+            self.runtime.engine().restore(claimed);
+        }
+    }
+}
+
+impl Channel {
+    pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
+        self.runtime()
+            .wait_for_some(|| self.peek(from, tag).transpose())
+    }
+
+    pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        self.runtime()
+            .try_for_some(|| self.peek(from, tag).transpose())
+            .transpose()
+    }
+
+    /// [`Channel::probe`] as a future. Dropping it loses nothing.
+    pub async fn arrival(&self, from: Rank, tag: Tag) -> Result<Status> {
+        self.watch(from, tag, Self::peek).await
+    }
+
+    pub fn mprobe(&self, from: Rank, tag: Tag) -> Result<Message> {
+        self.runtime()
+            .wait_for_some(|| self.claim(from, tag).transpose())
+    }
+
+    pub fn improbe(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
+        self.runtime()
+            .try_for_some(|| self.claim(from, tag).transpose())
+            .transpose()
+    }
+
+    /// [`Channel::mprobe`] as a future. Dropping it loses nothing.
+    pub async fn message(&self, from: Rank, tag: Tag) -> Result<Message> {
+        self.watch(from, tag, Self::claim).await
+    }
+
+    fn peek(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
+        let Some((senders, pattern)) = self.pattern(from, tag)? else {
+            return Ok(Some(Status::NULL));
+        };
+        self.runtime().engine().protocol.peek(senders, pattern)
+    }
+
+    fn claim(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
+        let runtime = self.runtime();
+        let Some((senders, pattern)) = self.pattern(from, tag)? else {
+            return Ok(Some(Message::null(runtime)));
+        };
+        let claimed = runtime.engine().protocol.claim(senders, pattern)?;
+        Ok(claimed.map(|claimed| Message {
+            runtime,
+            claimed: Some(claimed),
+        }))
+    }
+
+    /// Calls `look` whenever a matching message may have arrived, until it finds one.
+    async fn watch<T>(
+        &self,
+        from: Rank,
+        tag: Tag,
+        look: fn(&Self, Rank, Tag) -> Result<Option<T>>,
+    ) -> Result<T> {
+        loop {
+            if let Some(found) = look(self, from, tag)? {
+                return Ok(found);
+            }
+            if let Some((senders, pattern)) = self.pattern(from, tag)? {
+                let started = self.runtime().engine().protocol.watch(senders, pattern)?;
+                Request::new(self.runtime(), started).await?;
+            }
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! Starting and ending a rank.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use rmpi_job::{Job, Kind, Settings};
+use rmpi_transport::{Peer, Transport, shm, tcp};
+
+use super::Runtime;
+use super::lock::BiasedLock;
+use super::manners::Manners;
+use super::wait::Dormitory;
+use crate::engine::{Engine, Links};
+use crate::{Context, Error, ErrorClass, Rank, Result};
+
+impl Runtime {
+    /// Joins the job that started this process, or becomes rank 0 of 1. Call it once.
+    pub fn start() -> Result<&'static Self> {
+        let job: &'static Job = Box::leak(Box::new(Job::join()?));
+        let (me, hosts, settings) = (
+            Peer(job.rank()),
+            job.hosts().clone(),
+            job.settings().clone(),
+        );
+        if hosts.len() >= Rank::LIMIT {
+            let message = format!(
+                "a job may have at most {} ranks, and this one has {}",
+                Rank::LIMIT - 1,
+                hosts.len()
+            );
+            return Err(Error::new(ErrorClass::Size, message));
+        }
+        let failed = |error: std::io::Error| {
+            Error::new(ErrorClass::Other, format!("{me} cannot start: {error}"))
+        };
+        let ranks_on_host = hosts
+            .iter()
+            .filter(|&&host| host == hosts[me.index()])
+            .count();
+        let manners = Manners::new(ranks_on_host);
+        // The lock comes first: a transport may start a thread, which makes its registration slow.
+        let engine = BiasedLock::biased(Engine::new(
+            me,
+            hosts.len(),
+            settings.eager_budget,
+            Some(job),
+        ));
+        let links = open_links(job, ranks_on_host, manners.is_crowded())?;
+        let dormitory = links
+            .descriptors(|link| link.wake_fd())
+            .and_then(Dormitory::new)
+            .map_err(failed)?;
+        engine.lock().links = links;
+        job.fence()?;
+        let runtime = Self {
+            job: Some(job),
+            manners,
+            dormitory,
+            ..Self::around(engine, me, hosts, settings)
+        };
+        let runtime: &'static Self = Box::leak(Box::new(runtime));
+        runtime.start_service().map_err(failed)?;
+        Ok(runtime)
+    }
+
+    /// A rank of a simulated job. It has no service thread, and calls `pause` where it would wait.
+    pub fn simulated(
+        me: Peer,
+        hosts: Arc<[u32]>,
+        settings: Settings,
+        transport: Box<dyn Transport>,
+        pause: Box<dyn Fn() + Send + Sync>,
+    ) -> &'static Self {
+        let mut engine = Engine::new(me, hosts.len(), settings.eager_budget, None);
+        engine.links.add(transport);
+        let runtime = Self::around(BiasedLock::new(engine, false), me, hosts, settings);
+        Box::leak(Box::new(Self {
+            pause: Some(pause),
+            ..runtime
+        }))
+    }
+
+    fn around(engine: BiasedLock<Engine>, me: Peer, hosts: Arc<[u32]>, settings: Settings) -> Self {
+        Self {
+            engine,
+            me,
+            hosts,
+            settings,
+            job: None,
+            tasks: Default::default(),
+            manners: Default::default(),
+            dormitory: Default::default(),
+            service: Default::default(),
+            pause: None,
+            held_output: AtomicBool::new(false),
+            next_context: AtomicU64::new(Context::FIRST_SERIAL),
+        }
+    }
+
+    /// Waits for every rank to get here, and closes the transports. Later calls on the runtime are
+    /// errors, but for this one, which then does nothing.
+    pub fn finalize(&'static self) -> Result<()> {
+        if !self.engine().protocol.begin_closing() {
+            return Ok(());
+        }
+        self.wait_until(|| !self.engine().has_output());
+        let met = self.job.map(|job| {
+            // Sends that nobody waited for may still be asked for their payload.
+            self.hand_over();
+            job.fence()
+        });
+        self.stop_service();
+        self.report_counts();
+        self.engine().close();
+        met.transpose()?;
+        Ok(self.job.map_or(Ok(()), Job::finalize)?)
+    }
+
+    /// Frees what a simulated rank holds. Nothing of it may be used afterwards.
+    pub fn dismantle(&'static self) {
+        self.engine().close();
+        // Tasks end on the errors that closing gave them.
+        for _ in 0..64 {
+            self.tasks.run(super::tasks::Which::All);
+        }
+        self.tasks.clear();
+        self.engine().shed();
+    }
+
+    /// Ends the whole job.
+    pub fn abort(&self, status: i32, reason: &str) -> ! {
+        match self.job {
+            Some(job) => job.abort(status, reason),
+            None => panic!(
+                "simulated {} aborted with status {status}: {reason}",
+                self.me
+            ),
+        }
+    }
+
+    /// What each transport has done so far, by name.
+    pub fn transport_counts(&self) -> Vec<(&'static str, Vec<(&'static str, u64)>)> {
+        self.engine()
+            .links
+            .iter()
+            .map(|(_, link)| (link.name(), link.counts()))
+            .collect()
+    }
+
+    fn report_counts(&self) {
+        let Some(job) = self.job.filter(|_| self.settings.report_counts) else {
+            return;
+        };
+        for (transport, counts) in self.transport_counts() {
+            let counts: String = counts
+                .iter()
+                .map(|(name, count)| format!(" {name}={count}"))
+                .collect();
+            job.notice(&format!("counts: {} {transport}{counts}", self.me));
+        }
+    }
+}
+
+/// Opens the transports that the job allows and needs, the preferred one first.
+fn open_links(job: &'static Job, ranks_on_host: usize, crowded: bool) -> Result<Links> {
+    let settings = job.settings();
+    let mut links = Links::default();
+    let allows = |kind| settings.transports.allows(kind);
+    for (kind, name) in [
+        (Kind::SharedMemory, "shm"),
+        (Kind::Verbs, "verbs"),
+        (Kind::Tcp, "tcp"),
+    ] {
+        if !allows(kind) {
+            links.note_absent(format!("not {name}: btl leaves it out"));
+        }
+    }
+    if allows(Kind::SharedMemory) && ranks_on_host > 1 {
+        let options = shm::Options {
+            job: job.id(),
+            me: Peer(job.rank()),
+            hosts: job.hosts().clone(),
+            single_copy: settings.shm_single_copy,
+            crowded,
+        };
+        links.add(Box::new(shm::SharedMemory::open(options)?));
+    }
+    let size = job.size() as usize;
+    let needs_network = size > 1 && (ranks_on_host < size || !allows(Kind::SharedMemory));
+    if needs_network && allows(Kind::Tcp) {
+        links.add(tcp::open(job)?);
+    }
+    Ok(links)
+}

@@ -1,0 +1,192 @@
+//! A lock that costs its home thread no atomic instruction while no other thread wants it.
+//!
+//! Rules:
+//! 1. While `biased` is set, the home thread enters by setting `inside` and then reading `biased`.
+//! 2. Anyone else holds `shared`, clears `biased`, and waits for `inside` to clear. The membarrier
+//!    between the two stands in for the fence that rule 1 leaves out: after it, either the home
+//!    thread's `inside` is visible or that thread sees `biased` clear.
+//! 3. Only the home thread sets `biased`, holding `shared`, after a streak of entries of its own.
+#![allow(unsafe_code)]
+
+use std::cell::UnsafeCell;
+use std::ops::{Deref, DerefMut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rustix::thread::{MembarrierCommand, membarrier};
+
+/// So many entries in a row by the home thread repay the cost of taking the bias away again.
+const STREAK_TO_BIAS: u32 = 256;
+
+pub struct BiasedLock<T> {
+    home: usize,
+    can_bias: bool,
+    biased: AtomicBool,
+    inside: AtomicBool,
+    contenders: AtomicU32,
+    /// Guards the home thread's streak too.
+    shared: Mutex<u32>,
+    value: UnsafeCell<T>,
+}
+
+// SAFETY: the rules above let one thread at a time reach the value.
+unsafe impl<T: Send> Sync for BiasedLock<T> {}
+
+pub struct Guard<'a, T> {
+    lock: &'a BiasedLock<T>,
+    /// `None` for an entry by rule 1. Either way it keeps the guard on its thread.
+    shared: Option<MutexGuard<'a, u32>>,
+}
+
+#[inline]
+fn this_thread() -> usize {
+    // SAFETY: it has no preconditions. Unlike a thread-local, it is as cheap in a shared library.
+    unsafe { libc::pthread_self() as usize }
+}
+
+impl<T> BiasedLock<T> {
+    /// A lock biased to this thread, where the kernel can take a bias away.
+    /// Registering for that is quick only while the process has one thread.
+    pub fn biased(value: T) -> Self {
+        Self::new(
+            value,
+            membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok(),
+        )
+    }
+
+    pub fn new(value: T, can_bias: bool) -> Self {
+        Self {
+            home: this_thread(),
+            can_bias,
+            biased: AtomicBool::new(can_bias),
+            inside: AtomicBool::new(false),
+            contenders: AtomicU32::new(0),
+            shared: Mutex::new(0),
+            value: UnsafeCell::new(value),
+        }
+    }
+
+    #[inline]
+    pub fn lock(&self) -> Guard<'_, T> {
+        if this_thread() == self.home {
+            assert!(
+                !self.inside.load(Relaxed),
+                "an MPI call was made inside another, as from a signal handler"
+            );
+            self.inside.store(true, Relaxed);
+            compiler_fence(SeqCst);
+            if self.biased.load(Acquire) {
+                return Guard {
+                    lock: self,
+                    shared: None,
+                };
+            }
+            self.inside.store(false, Release);
+        }
+        Guard {
+            lock: self,
+            shared: Some(self.lock_shared()),
+        }
+    }
+
+    #[cold]
+    fn lock_shared(&self) -> MutexGuard<'_, u32> {
+        let mut streak = self.shared.try_lock().unwrap_or_else(|_| {
+            self.contenders.fetch_add(1, Relaxed);
+            let guard = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+            self.contenders.fetch_sub(1, Relaxed);
+            guard
+        });
+        if this_thread() == self.home {
+            *streak = streak.saturating_add(1);
+            return streak;
+        }
+        *streak = 0;
+        if self.biased.load(Relaxed) {
+            self.biased.store(false, SeqCst);
+            membarrier(MembarrierCommand::PrivateExpedited)
+                .expect("the process has registered for it");
+            while self.inside.load(Acquire) {
+                std::thread::yield_now();
+            }
+        }
+        streak
+    }
+
+    /// Whether a thread is blocked on the lock, which a spinning holder should let in.
+    #[inline]
+    pub fn is_contended(&self) -> bool {
+        self.contenders.load(Relaxed) > 0
+    }
+}
+
+impl<T> Guard<'_, T> {
+    #[cold]
+    fn unlock_shared(&mut self) {
+        if let Some(streak) = self.shared.take()
+            && *streak >= STREAK_TO_BIAS
+            && self.lock.can_bias
+        {
+            self.lock.biased.store(true, Release);
+        }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: the guard is the only one in existence.
+        unsafe { &*self.lock.value.get() }
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: the guard is the only one in existence, and is borrowed exclusively.
+        unsafe { &mut *self.lock.value.get() }
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.shared.is_some() {
+            self.unlock_shared();
+        } else {
+            self.lock.inside.store(false, Release);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_update_is_lost_while_the_bias_comes_and_goes() {
+        const VISITS: u64 = 200;
+        let lock = BiasedLock::biased(0u64);
+        let add_one = || {
+            let mut count = lock.lock();
+            *count = std::hint::black_box(*count) + 1;
+        };
+        let mut at_home = 0;
+        std::thread::scope(|scope| {
+            let visitor = scope.spawn(|| {
+                for _ in 0..VISITS {
+                    add_one();
+                    std::thread::sleep(std::time::Duration::from_micros(200));
+                }
+            });
+            while !visitor.is_finished() {
+                add_one();
+                at_home += 1;
+            }
+        });
+        assert_eq!(*lock.lock(), at_home + VISITS);
+    }
+}

@@ -1,0 +1,167 @@
+//! A rank's engine with what surrounds it: the lock, waiting, tasks and the service thread.
+
+mod call;
+mod lifecycle;
+mod lock;
+mod manners;
+mod remote;
+mod service;
+mod tasks;
+mod wait;
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use rmpi_job::{Job, Settings};
+use rmpi_transport::Peer;
+
+pub use call::{Call, CallGuard, Site};
+use lock::{BiasedLock, Guard};
+use manners::Manners;
+pub use remote::{Exposure, WindowKey};
+use service::Service;
+pub(crate) use tasks::Driver;
+use tasks::Tasks;
+use wait::Dormitory;
+
+use crate::engine::Engine;
+use crate::{Context, Result};
+
+/// One rank. Any thread may call it.
+pub struct Runtime {
+    engine: BiasedLock<Engine>,
+    me: Peer,
+    hosts: Arc<[u32]>,
+    settings: Settings,
+    job: Option<&'static Job>,
+    tasks: Tasks,
+    manners: Manners,
+    dormitory: Dormitory,
+    service: Service,
+    /// In a simulation, what a blocked call does in place of spinning or sleeping.
+    pause: Option<Box<dyn Fn() + Send + Sync>>,
+    /// Whether a transport may hold a frame that a wait should send on its way.
+    held_output: AtomicBool,
+    next_context: AtomicU64,
+}
+
+impl Runtime {
+    #[inline]
+    pub fn me(&self) -> Peer {
+        self.me
+    }
+
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.hosts.len()
+    }
+
+    #[inline]
+    pub fn host_of(&self, peer: Peer) -> u32 {
+        self.hosts[peer.index()]
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// `None` in a simulation.
+    #[inline]
+    pub fn job(&self) -> Option<&'static Job> {
+        self.job
+    }
+
+    /// Whether the job has more ranks on this host than it has CPUs.
+    #[inline]
+    pub fn is_crowded(&self) -> bool {
+        self.manners.is_crowded()
+    }
+
+    /// A context that no rank has used or will make again.
+    pub fn fresh_context(&self) -> Context {
+        Context::made_by(self.me, self.next_context.fetch_add(1, Relaxed))
+    }
+
+    /// The peers known to have failed, in the order they were found.
+    pub fn failed_peers(&self) -> Vec<Peer> {
+        self.engine().protocol.failed_peers().to_vec()
+    }
+
+    #[inline]
+    pub fn failure_count(&self) -> usize {
+        self.engine().protocol.failed_peers().len()
+    }
+
+    /// Why `peer` is lost, if it is.
+    pub fn check_peer(&self, peer: Peer) -> Result<()> {
+        self.engine().protocol.check_peer(peer)
+    }
+
+    /// From now on, the failure of just these peers does not disturb receives from any source in `context`.
+    pub fn acknowledge_failures(&self, context: Context, peers: Vec<Peer>) {
+        self.engine().protocol.acknowledge(context, peers);
+    }
+
+    /// On this rank, ends what has not matched in this one plane, and refuses all that follows there.
+    pub fn revoke(&self, context: Context) {
+        self.engine().revoke(context);
+    }
+
+    pub fn is_revoked(&self, context: Context) -> bool {
+        self.engine().protocol.is_revoked(context)
+    }
+
+    #[inline]
+    pub(crate) fn engine(&self) -> Locked<'_> {
+        Locked {
+            guard: Some(self.engine.lock()),
+            runtime: self,
+        }
+    }
+}
+
+/// The engine, locked. Unlocking pays what it has come to owe other threads.
+pub(crate) struct Locked<'a> {
+    /// `None` only while it is being dropped.
+    guard: Option<Guard<'a, Engine>>,
+    runtime: &'a Runtime,
+}
+
+impl Locked<'_> {
+    #[cold]
+    fn unlock_and_pay(&mut self) {
+        let debts = self.protocol.signals.take_debts();
+        self.guard = None;
+        debts.pay();
+    }
+}
+
+impl Deref for Locked<'_> {
+    type Target = Engine;
+
+    #[inline]
+    fn deref(&self) -> &Engine {
+        self.guard.as_ref().expect("the engine is locked")
+    }
+}
+
+impl DerefMut for Locked<'_> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Engine {
+        self.guard.as_mut().expect("the engine is locked")
+    }
+}
+
+impl Drop for Locked<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.runtime
+            .held_output
+            .store(self.may_hold_output, Relaxed);
+        if self.protocol.signals.has_debts() {
+            self.unlock_and_pay();
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! The thread that sleeps beside the program. It accepts connections and answers the launcher, and
+//! drives the engine only while something needs that and the program does not.
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use rmpi_job::{Control, LauncherMessage};
+use rmpi_transport::{Peer, TransportError};
+
+use super::Runtime;
+use super::tasks::Which;
+use super::wait::{await_readable, sleep_length};
+use crate::engine::{Attendance, Bell};
+
+/// Bounds for how long the thread stands by before it looks whether the program still takes turns.
+const STANDBY: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(8));
+
+#[derive(Default)]
+pub struct Service {
+    thread: Mutex<Option<JoinHandle<()>>>,
+    /// Changes whenever the program takes turns. Threads may overwrite each other's counts.
+    turns: AtomicU32,
+    idle_polls: AtomicU32,
+    /// Set while the program is blocked outside the engine and leaves everything to this thread.
+    in_charge: AtomicBool,
+    stopping: AtomicBool,
+}
+
+impl Service {
+    #[inline]
+    pub fn note_turn(&self) {
+        self.turns
+            .store(self.turns.load(Relaxed).wrapping_add(1), Relaxed);
+    }
+
+    /// Counts a non-blocking poll, and returns how many in a row have been idle.
+    #[inline]
+    pub fn note_poll(&self, active: bool) -> u32 {
+        self.note_turn();
+        let idle = if active {
+            0
+        } else {
+            self.idle_polls.load(Relaxed).wrapping_add(1)
+        };
+        self.idle_polls.store(idle, Relaxed);
+        idle
+    }
+}
+
+pub fn online_cpus() -> usize {
+    // SAFETY: it has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1)
+}
+
+/// Runs `start` with all signals blocked, which a thread that it starts inherits.
+fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
+    // SAFETY: a zeroed signal set is valid, and both sets outlive the calls that use them.
+    unsafe {
+        let (mut all, mut before) = std::mem::zeroed::<(libc::sigset_t, libc::sigset_t)>();
+        libc::sigfillset(&raw mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
+        let started = start();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
+        started
+    }
+}
+
+impl Runtime {
+    pub(super) fn start_service(&'static self) -> std::io::Result<()> {
+        let bell = Bell::new()?;
+        let mut engine = self.engine();
+        let service_fds = engine.links.descriptors(|link| link.service_fd())?;
+        engine.protocol.signals.service_bell = Some(bell.clone());
+        drop(engine);
+        let steward = Steward {
+            runtime: self,
+            bell,
+            service_fds,
+        };
+        let builder = std::thread::Builder::new().name("rmpi-service".into());
+        let thread = with_signals_blocked(|| builder.spawn(move || steward.run()))?;
+        *self
+            .service
+            .thread
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Some(thread);
+        Ok(())
+    }
+
+    /// Leaves the engine to the service thread for the rest of its life.
+    pub(super) fn hand_over(&self) {
+        self.service.in_charge.store(true, Relaxed);
+        self.engine().protocol.signals.summon_now();
+    }
+
+    pub(super) fn stop_service(&self) {
+        self.service.stopping.store(true, Relaxed);
+        self.engine()
+            .protocol
+            .signals
+            .service_bell
+            .iter()
+            .for_each(|bell| bell.ring());
+        let thread = self
+            .service
+            .thread
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .take();
+        // A panic there has been reported already.
+        let _ = thread.map(JoinHandle::join);
+    }
+}
+
+struct Steward {
+    runtime: &'static Runtime,
+    bell: Arc<Bell>,
+    service_fds: Vec<OwnedFd>,
+}
+
+/// How the thread waits next.
+struct Rest {
+    limit: Option<Duration>,
+    /// Whether it waits for traffic too.
+    armed: bool,
+}
+
+impl Steward {
+    fn run(self) {
+        let runtime = self.runtime;
+        if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve())).is_err() {
+            runtime.abort(101, "its service thread panicked");
+        }
+    }
+
+    fn serve(&self) {
+        let Self {
+            runtime,
+            bell,
+            service_fds,
+        } = self;
+        let control = runtime.job.and_then(|job| job.control());
+        let mut rest = Rest {
+            limit: None,
+            armed: false,
+        };
+        let (mut turns_seen, mut last_activity) = (0, Instant::now());
+        loop {
+            let fds = [bell.0.as_fd()].into_iter().chain(control.map(AsFd::as_fd));
+            let fds = fds.chain(service_fds.iter().map(AsFd::as_fd));
+            let readable = await_readable(
+                fds.chain(runtime.dormitory.wake_fds().filter(|_| rest.armed)),
+                rest.limit,
+            );
+            if readable[0] {
+                bell.silence();
+            }
+            if runtime.service.stopping.load(Relaxed) {
+                return;
+            }
+            if let Some(control) = control.filter(|_| readable[1]) {
+                self.answer(control);
+            }
+            let turns = runtime.service.turns.load(Relaxed);
+            let program_drives = std::mem::replace(&mut turns_seen, turns) != turns;
+            rest = match rest.limit {
+                // Taking the lock would cost the program its bias.
+                Some(limit) if program_drives && !rest.armed && !readable.contains(&true) => Rest {
+                    limit: Some((limit * 2).clamp(STANDBY.0, STANDBY.1)),
+                    armed: false,
+                },
+                _ => self.attend(program_drives, &mut last_activity),
+            };
+        }
+    }
+
+    /// Does what there is to do, and decides how closely to follow from here.
+    fn attend(&self, program_drives: bool, last_activity: &mut Instant) -> Rest {
+        let runtime = self.runtime;
+        let in_charge = runtime.service.in_charge.load(Relaxed);
+        let mut engine = runtime.engine();
+        engine.protocol.signals.remove_sleeper(&self.bell);
+        let mut active = engine.service();
+        let alone = in_charge || engine.protocol.operations.awaited > 0;
+        let epoch = engine.protocol.signals.epoch();
+        drop(engine);
+        active |= runtime
+            .tasks
+            .run(if alone { Which::All } else { Which::Served });
+
+        let mut engine = runtime.engine();
+        let alone = in_charge || engine.protocol.operations.awaited > 0;
+        let needed = alone || engine.has_unattended_work() || runtime.tasks.any_served();
+        if active {
+            *last_activity = Instant::now();
+        }
+        // While the program is busy with messages, the next summons is probably near.
+        let (attendance, rest) = if program_drives && !alone {
+            (
+                Attendance::Standby,
+                Rest {
+                    limit: Some(STANDBY.0),
+                    armed: false,
+                },
+            )
+        } else if !needed {
+            (
+                Attendance::Parked,
+                Rest {
+                    limit: None,
+                    armed: false,
+                },
+            )
+        } else if !active && engine.protocol.signals.epoch() == epoch && engine.links.arm() {
+            engine.protocol.signals.add_sleeper(&self.bell);
+            let limit = sleep_length(last_activity.elapsed(), runtime.tasks.watch_memory());
+            (
+                Attendance::Driving,
+                Rest {
+                    limit: Some(limit),
+                    armed: true,
+                },
+            )
+        } else {
+            (
+                Attendance::Driving,
+                Rest {
+                    limit: Some(Duration::ZERO),
+                    armed: true,
+                },
+            )
+        };
+        engine.protocol.signals.attendance = attendance;
+        rest
+    }
+
+    fn answer(&self, control: &Control) {
+        loop {
+            match control.try_receive() {
+                Ok(None) => return,
+                Ok(Some(message)) => self.obey(message),
+                Err(error) => self
+                    .runtime
+                    .abort(1, &format!("the launcher is gone ({error})")),
+            }
+        }
+    }
+
+    fn obey(&self, message: LauncherMessage) {
+        match message {
+            LauncherMessage::Welcome(_) => {}
+            LauncherMessage::RankFailed { rank } => {
+                let mut engine = self.runtime.engine();
+                // What it sent before it died is still to be received.
+                for _ in 0..1024 {
+                    if !engine.service() {
+                        break;
+                    }
+                }
+                engine.bury(Peer(rank), &TransportError("its process has ended".into()));
+            }
+        }
+    }
+}

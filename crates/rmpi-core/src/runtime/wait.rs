@@ -1,0 +1,277 @@
+//! Waiting: the calling thread drives the engine, spins briefly, and then sleeps.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+
+use super::tasks::{self, Which};
+use super::{Locked, Runtime};
+use crate::engine::{Bell, OperationId};
+use crate::{Result, Status};
+
+/// How many idle turns a wait takes without letting go of the lock.
+const HELD_TURNS: u32 = 64;
+/// How many idle turns pass between looks at the clock.
+const TURNS_PER_LOOK: u32 = 256;
+/// A wait makes no system call of its own before this, and then one or two each time it passes again.
+const UNDISTURBED: Duration = Duration::from_micros(40);
+/// A shared-memory sender may miss that we have just gone to sleep, so the first sleep is short.
+const FIRST_SLEEP: Duration = Duration::from_micros(500);
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Bounds for the naps of a thread that watches memory, for which nothing wakes it.
+const NAPS: (Duration, Duration) = (Duration::from_micros(20), Duration::from_millis(4));
+/// A program that polls gives way after so many idle polls in a row.
+const POLLS_PER_YIELD: u32 = 1024;
+
+/// What sleeping threads wait on.
+#[derive(Default)]
+pub struct Dormitory {
+    wake_fds: Vec<OwnedFd>,
+    spare_bells: Mutex<Vec<Arc<Bell>>>,
+}
+
+impl Dormitory {
+    /// The first bell is made now, since files may have run out when it is needed.
+    pub fn new(wake_fds: Vec<OwnedFd>) -> std::io::Result<Self> {
+        Ok(Self {
+            wake_fds,
+            spare_bells: Mutex::new(vec![Bell::new()?]),
+        })
+    }
+
+    pub fn wake_fds(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.wake_fds.iter().map(AsFd::as_fd)
+    }
+}
+
+/// Returns when a descriptor is readable, a signal arrives or the time is up, with which are readable.
+pub fn await_readable<'a>(
+    fds: impl Iterator<Item = BorrowedFd<'a>>,
+    limit: Option<Duration>,
+) -> Vec<bool> {
+    let mut polled: Vec<_> = fds
+        .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+        .collect();
+    let limit = limit.and_then(|limit| Timespec::try_from(limit).ok());
+    // Every caller looks again for itself, so an interruption is just an early return.
+    let _ = rustix::event::poll(&mut polled, limit.as_ref());
+    polled.iter().map(|fd| !fd.revents().is_empty()).collect()
+}
+
+/// How long to sleep after `waited` with nothing happening.
+pub fn sleep_length(waited: Duration, watching_memory: bool) -> Duration {
+    if watching_memory {
+        (waited / 8).clamp(NAPS.0, NAPS.1)
+    } else {
+        waited.clamp(FIRST_SLEEP, LONGEST_SLEEP)
+    }
+}
+
+/// The story of one stretch of waiting in which nothing happened.
+#[derive(Default)]
+struct Idleness {
+    turns: u32,
+    since: Option<Instant>,
+    next_chores: Duration,
+    asleep_since: Option<Instant>,
+}
+
+impl Runtime {
+    /// One turn of the engine and of the tasks that are ready. It never blocks.
+    #[inline]
+    pub fn progress(&'static self) -> bool {
+        let active = self.turn() | self.tasks.run(Which::All);
+        if self
+            .service
+            .note_poll(active)
+            .is_multiple_of(if self.manners.is_sharing() {
+                1
+            } else {
+                POLLS_PER_YIELD
+            })
+            && !active
+            && self.pause.is_none()
+        {
+            self.manners.give_way(Instant::now());
+        }
+        active
+    }
+
+    #[inline]
+    pub(crate) fn turn(&self) -> bool {
+        self.engine().turn()
+    }
+
+    /// Sends the frames that were waiting for company.
+    #[inline]
+    pub(crate) fn release_held_output(&self) {
+        if self.held_output.load(Relaxed) {
+            self.turn();
+        }
+    }
+
+    /// Blocks until `done`, driving the engine. `done` may make any call that does not block. It is
+    /// asked again whenever the engine has done something; for anything else, see [`Runtime::until`].
+    #[inline]
+    pub fn wait_until(&'static self, mut done: impl FnMut() -> bool) {
+        self.wait_for_some(|| done().then_some(()));
+    }
+
+    #[inline]
+    pub(crate) fn wait_for_some<T>(&'static self, mut look: impl FnMut() -> Option<T>) -> T {
+        let mut idleness = Idleness::default();
+        let mut epoch = None;
+        loop {
+            if let Some(found) = look() {
+                self.release_held_output();
+                return found;
+            }
+            let most_turns = if tasks::is_watching_memory() {
+                1
+            } else {
+                HELD_TURNS
+            };
+            let mut engine = self.engine();
+            // What changed since the last turn, `look` may have come too early for.
+            let unchanged = epoch == Some(engine.protocol.signals.epoch());
+            let idle_turns = self.spin(&mut engine, if unchanged { most_turns } else { 1 });
+            let now = engine.protocol.signals.epoch();
+            drop(engine);
+            self.rest(&mut idleness, idle_turns.filter(|_| unchanged), now);
+            epoch = Some(now);
+        }
+    }
+
+    /// `look`, and if it finds nothing, one turn and `look` again.
+    #[inline]
+    pub(crate) fn try_for_some<T>(&'static self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        let found = look();
+        if found.is_some() {
+            self.release_held_output();
+            return found;
+        }
+        self.progress();
+        look()
+    }
+
+    /// Blocks until the operation has ended, and frees it.
+    #[inline]
+    pub(crate) fn wait_for(
+        &'static self,
+        mut engine: Locked<'static>,
+        id: OperationId,
+    ) -> Result<Status> {
+        let mut idleness = Idleness::default();
+        loop {
+            let idle_turns = match engine.protocol.operations.is_done(id) && !engine.may_hold_output
+            {
+                true => None,
+                false => self.spin(&mut engine, HELD_TURNS),
+            };
+            if let Some(outcome) = engine.protocol.take(id) {
+                return outcome;
+            }
+            let epoch = engine.protocol.signals.epoch();
+            drop(engine);
+            self.rest(&mut idleness, idle_turns, epoch);
+            engine = self.engine();
+        }
+    }
+
+    /// Takes turns until one does something. If none of them did, returns how many there were.
+    #[inline]
+    fn spin(&self, engine: &mut Locked<'_>, most: u32) -> Option<u32> {
+        let hurried = self.manners.is_sharing() || self.tasks.any() || self.pause.is_some();
+        let turns = if hurried { 1 } else { most };
+        self.service.note_turn();
+        (0..turns).all(|_| !engine.turn()).then_some(turns)
+    }
+
+    /// What follows some turns, outside the lock: tasks run, and if nothing at all has happened the
+    /// thread goes one step further towards sleep.
+    #[inline]
+    fn rest(&'static self, idleness: &mut Idleness, idle_turns: Option<u32>, epoch: u64) {
+        let ran_tasks = self.tasks.run(Which::All);
+        match idle_turns.filter(|_| !ran_tasks) {
+            None => *idleness = Idleness::default(),
+            Some(turns) => {
+                idleness.turns += turns;
+                let polite =
+                    self.manners.is_sharing() || self.engine.is_contended() || self.pause.is_some();
+                if polite || idleness.turns >= TURNS_PER_LOOK || idleness.asleep_since.is_some() {
+                    self.idle(idleness, epoch);
+                }
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn idle(&self, idleness: &mut Idleness, epoch: u64) {
+        idleness.turns = 0;
+        if let Some(pause) = &self.pause {
+            return pause();
+        }
+        let now = Instant::now();
+        let waited = now - *idleness.since.get_or_insert(now);
+        let polite = self.manners.is_sharing() || self.engine.is_contended();
+        let chores_due = waited >= idleness.next_chores + UNDISTURBED;
+        let active = if idleness.asleep_since.is_some()
+            || waited >= Duration::from_micros(self.settings.spin_microseconds)
+            || (polite || chores_due) && self.manners.take_early_sleep()
+        {
+            let asleep = now - *idleness.asleep_since.get_or_insert(now);
+            self.sleep(asleep, epoch)
+        } else {
+            if polite || chores_due {
+                self.manners.give_way(now);
+            }
+            chores_due && {
+                idleness.next_chores = waited;
+                self.engine().service()
+            }
+        };
+        if active {
+            *idleness = Idleness::default();
+        }
+    }
+
+    /// Sleeps, unless something has happened since `epoch`. Says whether anything has by the end.
+    fn sleep(&self, asleep: Duration, epoch: u64) -> bool {
+        let spare_bells = || {
+            self.dormitory
+                .spare_bells
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        let spare = spare_bells().pop();
+        let bell = spare.or_else(|| Bell::new().ok());
+        let watching_memory =
+            tasks::take_watching_memory() || self.tasks.watch_memory() || bell.is_none();
+
+        let mut engine = self.engine();
+        if engine.protocol.signals.epoch() == epoch && engine.links.arm() {
+            bell.iter()
+                .for_each(|bell| engine.protocol.signals.add_sleeper(bell));
+            drop(engine);
+            let fds = bell
+                .iter()
+                .map(|bell| bell.0.as_fd())
+                .chain(self.dormitory.wake_fds());
+            let readable = await_readable(fds, Some(sleep_length(asleep, watching_memory)));
+            bell.iter()
+                .filter(|_| readable[0])
+                .for_each(|bell| bell.silence());
+            engine = self.engine();
+            bell.iter()
+                .for_each(|bell| engine.protocol.signals.remove_sleeper(bell));
+        }
+        engine.service();
+        let changed = engine.protocol.signals.epoch() != epoch;
+        drop(engine);
+        spare_bells().extend(bell);
+        changed
+    }
+}

@@ -1,0 +1,109 @@
+//! Lets the sender of a large message copy part of it, if it is waiting anyway.
+//!
+//! The receiver posts the copy on the board of the sender's ring, and both claim chunks of it: the
+//! receiver from the front, the sender from the back.
+//!
+//! Rules:
+//! 1. The receiver writes the job, then opens `claims` with `Release` under a new serial number.
+//! 2. The sender reads `claims` and the job, then claims with a compare-and-swap. The serial number
+//!    makes that fail if the job has been replaced meanwhile.
+//! 3. The sender reports each claimed chunk with `Release`. The receiver posts again only when all
+//!    of those have been reported.
+
+#[cfg(not(loom))]
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+#[cfg(loom)]
+use loom::sync::atomic::AtomicU64;
+
+/// Serial number (16 bits), first free chunk (24) and one past the last free chunk (24).
+#[derive(Clone, Copy)]
+struct Claims(u64);
+
+impl Claims {
+    const FRONT: u32 = 24;
+    const SERIAL: u32 = 48;
+    const MASK: u64 = (1 << Self::FRONT) - 1;
+
+    fn front(self) -> u64 {
+        self.0 >> Self::FRONT & Self::MASK
+    }
+
+    fn back(self) -> u64 {
+        self.0 & Self::MASK
+    }
+
+    fn is_open(self) -> bool {
+        self.front() < self.back()
+    }
+}
+
+pub const MOST_CHUNKS: usize = Claims::MASK as usize;
+pub const JOB_WORDS: usize = 5;
+/// Added to the reports for a chunk that could not be copied.
+const FAILED: u64 = 1 << 32;
+
+#[derive(Default)]
+#[repr(C, align(128))]
+pub struct Board {
+    claims: AtomicU64,
+    reports: AtomicU64,
+    job: [AtomicU64; JOB_WORDS],
+}
+
+impl Board {
+    /// For the receiver.
+    pub fn post(&self, job: [u64; JOB_WORDS], chunks: usize) {
+        let serial = (self.claims.load(Relaxed) >> Claims::SERIAL) + 1;
+        self.job
+            .iter()
+            .zip(job)
+            .for_each(|(word, value)| word.store(value, Relaxed));
+        self.reports.store(0, Relaxed);
+        self.claims
+            .store(serial << Claims::SERIAL | chunks as u64, Release);
+    }
+
+    /// For the receiver.
+    pub fn claim_front(&self) -> Option<usize> {
+        let claim = |claims| {
+            Claims(claims)
+                .is_open()
+                .then_some(claims + (1 << Claims::FRONT))
+        };
+        self.claims
+            .fetch_update(AcqRel, Acquire, claim)
+            .ok()
+            .map(|before| Claims(before).front() as usize)
+    }
+
+    /// For the receiver, once nothing is left to claim: whether the sender's chunks were all copied,
+    /// or `None` while it is still at one.
+    pub fn verdict(&self, chunks: usize) -> Option<bool> {
+        let senders = chunks as u64 - Claims(self.claims.load(Relaxed)).back();
+        let reports = self.reports.load(Acquire);
+        (reports % FAILED == senders).then_some(reports < FAILED)
+    }
+
+    #[inline]
+    pub fn has_work(&self) -> bool {
+        Claims(self.claims.load(Relaxed)).is_open()
+    }
+
+    /// For the sender: the job, and a chunk of it that must then be reported.
+    pub fn claim_back(&self) -> Option<([u64; JOB_WORDS], usize)> {
+        let claims = Some(Claims(self.claims.load(Acquire))).filter(|claims| claims.is_open())?;
+        let job = self.job.each_ref().map(|word| word.load(Relaxed));
+        self.claims
+            .compare_exchange(claims.0, claims.0 - 1, AcqRel, Relaxed)
+            .ok()?;
+        Some((job, claims.back() as usize - 1))
+    }
+
+    /// For the sender.
+    pub fn report(&self, copied: bool) {
+        self.reports
+            .fetch_add(if copied { 1 } else { FAILED + 1 }, Release);
+    }
+}

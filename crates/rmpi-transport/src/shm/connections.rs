@@ -1,0 +1,234 @@
+//! Opening rings on first use, and noticing the end of a neighbour.
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::buffer::spare_capacity;
+use rustix::event::Timespec;
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::SharedMemory;
+use super::direct::Access;
+use super::ends::{Inlet, Outlet};
+use super::meeting::{self, Hello};
+use super::memory::Mapped;
+use super::ring::{Reader, Writer};
+use crate::{Peer, Sink, TransportError, WIRE_VERSION};
+
+/// What an epoll event is about, in the top half of its data. The bottom half is an index.
+const INLET: u64 = 1 << 32;
+const OUTLET: u64 = 2 << 32;
+const CALLER: u64 = 3 << 32;
+
+/// A connection whose hello has not come yet.
+pub struct Caller {
+    socket: OwnedFd,
+    process: Option<i32>,
+}
+
+pub fn watch(epoll: &OwnedFd, socket: &OwnedFd, about: u64) -> io::Result<()> {
+    Ok(epoll::add(
+        epoll,
+        socket,
+        EventData::new_u64(about),
+        EventFlags::IN,
+    )?)
+}
+
+pub fn watch_for_callers(epoll: &OwnedFd, listener: &OwnedFd) -> io::Result<()> {
+    watch(epoll, listener, CALLER)
+}
+
+/// Adds the cure to an error that has one.
+pub fn explain(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS) => {
+            format!("{error}. Raise the limit on open files (ulimit -n), or close some")
+        }
+        _ => error.to_string(),
+    }
+}
+
+impl SharedMemory {
+    /// Opens the ring to a neighbour. `None` if that has to wait, or has failed.
+    #[cold]
+    pub(super) fn connect(&mut self, to: Peer) -> Option<usize> {
+        if self.neighbour(to).is_gone {
+            return None;
+        }
+        match self.open_outlet(to) {
+            Ok(outlet) => return Some(outlet),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.must_retry = true,
+            Err(error) => {
+                let why = match error.kind() {
+                    io::ErrorKind::ConnectionRefused | io::ErrorKind::BrokenPipe => {
+                        "its process has ended".into()
+                    }
+                    _ => format!(
+                        "{} cannot share memory with it: {}",
+                        self.me,
+                        explain(&error)
+                    ),
+                };
+                self.give_up(to, why);
+            }
+        }
+        None
+    }
+
+    fn open_outlet(&mut self, peer: Peer) -> io::Result<usize> {
+        let (socket, process) = meeting::connect(self.job, peer)?;
+        let (memory, file) = Mapped::create(self.data_capacity)?;
+        let hello = Hello::new(
+            self.me,
+            self.data_capacity,
+            self.arena.map(|arena| arena.address),
+        );
+        meeting::send_hello(&socket, hello, file.as_fd())?;
+        let outlet = self.outlets.len();
+        watch(&self.wake_epoll, &socket, OUTLET | outlet as u64)?;
+        self.outlets.push(Outlet {
+            peer,
+            writer: Writer::new(memory),
+            socket,
+            blocked: false,
+        });
+        let neighbour = self.neighbour(peer);
+        neighbour.outlet = Some(outlet);
+        neighbour
+            .access
+            .get_or_insert_with(|| Access::new(process, None));
+        Ok(outlet)
+    }
+
+    fn give_up(&mut self, peer: Peer, why: String) {
+        if !std::mem::replace(&mut self.neighbour(peer).is_gone, true) {
+            self.losses.push((peer, TransportError(why)));
+        }
+    }
+
+    /// Deals with every socket that is readable, and says whether that brought anything new.
+    pub(super) fn serve_sockets(&mut self) -> bool {
+        let mut events = Vec::with_capacity(64);
+        // An interrupted wait leaves the sockets readable for the next.
+        let _ = epoll::wait(
+            &self.wake_epoll,
+            spare_capacity(&mut events),
+            Some(&Timespec::default()),
+        );
+        let mut news = false;
+        for about in events.iter().map(|event| event.data.u64()) {
+            let index = about as u32 as usize;
+            let (peer, socket) = match about & !u64::from(u32::MAX) {
+                INLET => (self.inlets[index].peer, &self.inlets[index].socket),
+                OUTLET => (self.outlets[index].peer, &self.outlets[index].socket),
+                _ => {
+                    news |= self.admit_callers();
+                    continue;
+                }
+            };
+            if !meeting::drain(socket) {
+                let _ = epoll::delete(&self.wake_epoll, socket);
+                self.give_up(peer, "its process has ended".into());
+                news = true;
+            }
+        }
+        news
+    }
+
+    fn admit_callers(&mut self) -> bool {
+        let known = self.inlets.len();
+        if let Err(error) = self.try_to_admit_callers() {
+            // We cannot tell who called, and any neighbour may now be waiting for us in vain.
+            let why = format!(
+                "{} cannot share memory with it: {}",
+                self.me,
+                explain(&error)
+            );
+            for peer in self
+                .neighbours
+                .iter()
+                .filter(|it| it.inlet.is_none())
+                .map(|it| it.peer)
+                .collect::<Vec<_>>()
+            {
+                if peer != self.me {
+                    self.give_up(peer, why.clone());
+                }
+            }
+            let _ = epoll::delete(&self.service_epoll, &self.listener);
+        }
+        self.inlets.len() > known || !self.losses.is_empty()
+    }
+
+    fn try_to_admit_callers(&mut self) -> io::Result<()> {
+        while let Some((socket, process)) = meeting::accept(&self.listener)? {
+            watch(&self.service_epoll, &socket, CALLER)?;
+            self.callers.push(Caller { socket, process });
+        }
+        for caller in std::mem::take(&mut self.callers) {
+            let hello = meeting::receive_hello(&caller.socket);
+            if hello
+                .as_ref()
+                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+            {
+                self.callers.push(caller);
+                continue;
+            }
+            epoll::delete(&self.service_epoll, &caller.socket)?;
+            match hello {
+                Ok((hello, ring)) => self.open_inlet(caller, hello, &ring)?,
+                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Err(error),
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn open_inlet(
+        &mut self,
+        Caller { socket, process }: Caller,
+        hello: Hello,
+        ring: &OwnedFd,
+    ) -> io::Result<()> {
+        let peer = hello.from;
+        if !self.is_neighbour(peer) || self.neighbour(peer).inlet.is_some() {
+            return Ok(());
+        }
+        if hello.version != WIRE_VERSION {
+            let why = format!(
+                "it speaks wire version {} and {} speaks {WIRE_VERSION}. Build all programs of a job with one rmpi",
+                hello.version, self.me
+            );
+            self.give_up(peer, why);
+            return Ok(());
+        }
+        let memory = Mapped::open(ring.as_fd(), hello.data_capacity)?;
+        let inlet = self.inlets.len();
+        watch(&self.wake_epoll, &socket, INLET | inlet as u64)?;
+        self.inlets.push(Inlet {
+            peer,
+            reader: Reader::new(memory),
+            socket,
+            board_in_use: false,
+        });
+        let neighbour = self.neighbour(peer);
+        neighbour.inlet = Some(inlet);
+        neighbour.access = Some(Access::new(process, hello.arena));
+        Ok(())
+    }
+
+    /// Reports the neighbours that are gone, after all that they sent.
+    #[cold]
+    pub(super) fn report_losses(&mut self, sink: &mut dyn Sink) {
+        self.admit_callers();
+        for (peer, why) in std::mem::take(&mut self.losses) {
+            if let Some(inlet) = self.neighbour(peer).inlet {
+                while self.inlets[inlet].reader.has_piece() {
+                    self.inlets[inlet].deliver(sink);
+                }
+            }
+            sink.lost(peer, why);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The shared memory of one ring, and the words beside it that its two ends signal through.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::assist::Board;
+use super::ring::INLINE_BYTES;
+use super::segment::{Segment, memory_file};
+use crate::{Body, Head};
+
+/// Storage for a ring. Its caller keeps to the ring's rules, so no cell or data is read while written.
+pub trait RingMemory {
+    /// A power of two.
+    const CELLS: u32;
+
+    /// A power of two.
+    fn data_capacity(&self) -> u32;
+    fn load_stamp(&self, cell: u32) -> u64;
+    fn store_stamp(&self, cell: u32, stamp: u64);
+    fn load_read_position(&self) -> u64;
+    fn store_read_position(&self, position: u64);
+    fn write_cell(&self, cell: u32, head: Head, inline: Body<'_>);
+    fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES]));
+    fn write_data(&self, at: usize, piece: Body<'_>);
+    fn read_data(&self, at: usize, len: usize, take: impl FnOnce(&[u8]));
+}
+
+/// CPUs fetch lines in pairs, so words that different sides write stay two lines apart.
+#[repr(C, align(128))]
+pub struct Apart<T>(pub T);
+
+#[repr(C)]
+pub struct Header {
+    read_position: Apart<AtomicU64>,
+    /// Set by an end that is about to sleep; cleared by the other end, which then wakes it.
+    pub reader_sleeps: Apart<AtomicBool>,
+    pub writer_sleeps: Apart<AtomicBool>,
+    pub board: Board,
+}
+
+#[repr(C, align(64))]
+struct Cell {
+    stamp: AtomicU64,
+    head: [u64; 2],
+    inline: [u8; INLINE_BYTES],
+}
+
+const CELLS_AT: usize = 1024;
+const DATA_AT: usize =
+    (CELLS_AT + Mapped::CELLS as usize * size_of::<Cell>()).next_multiple_of(4096);
+const _: () = assert!(size_of::<Header>() <= CELLS_AT && size_of::<Cell>() == super::ring::LINE);
+
+pub struct Mapped {
+    segment: Segment,
+    capacity: u32,
+}
+
+impl Mapped {
+    /// A new ring, and the file to send to its reader.
+    pub fn create(data_capacity: u32) -> io::Result<(Self, OwnedFd)> {
+        let file = memory_file("rmpi-ring", DATA_AT + data_capacity as usize)?;
+        Ok((Self::open(file.as_fd(), data_capacity)?, file))
+    }
+
+    pub fn open(file: BorrowedFd<'_>, capacity: u32) -> io::Result<Self> {
+        if !capacity.is_power_of_two() {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        Ok(Self {
+            segment: Segment::map(file, 0, DATA_AT + capacity as usize)?,
+            capacity,
+        })
+    }
+
+    #[inline]
+    pub fn header(&self) -> &Header {
+        // SAFETY: the mapping is aligned and long enough, and a header is all atomics, for which zero
+        // is valid and which both ends write only as their types allow.
+        unsafe { &*self.segment.base().cast() }
+    }
+
+    #[inline]
+    fn cell(&self, cell: u32) -> *mut Cell {
+        self.segment
+            .base()
+            .wrapping_add(CELLS_AT)
+            .cast::<Cell>()
+            .wrapping_add((cell % Self::CELLS) as usize)
+    }
+
+    #[inline]
+    fn stamp(&self, cell: u32) -> &AtomicU64 {
+        // SAFETY: the cell is in the mapping, and only its atomic is borrowed.
+        unsafe { &(*self.cell(cell)).stamp }
+    }
+
+    #[inline]
+    fn data(&self, at: usize, len: usize) -> *mut u8 {
+        assert!(at + len <= self.capacity as usize);
+        self.segment.base().wrapping_add(DATA_AT + at)
+    }
+}
+
+impl RingMemory for Mapped {
+    const CELLS: u32 = 256;
+
+    #[inline]
+    fn data_capacity(&self) -> u32 {
+        self.capacity
+    }
+
+    #[inline]
+    fn load_stamp(&self, cell: u32) -> u64 {
+        self.stamp(cell).load(Acquire)
+    }
+
+    #[inline]
+    fn store_stamp(&self, cell: u32, stamp: u64) {
+        self.stamp(cell).store(stamp, Release);
+    }
+
+    #[inline]
+    fn load_read_position(&self) -> u64 {
+        self.header().read_position.0.load(Acquire)
+    }
+
+    #[inline]
+    fn store_read_position(&self, position: u64) {
+        self.header().read_position.0.store(position, Release);
+    }
+
+    #[inline]
+    fn write_cell(&self, cell: u32, head: Head, inline: Body<'_>) {
+        // The reader is polling this line and takes it back between distant stores, so the payload
+        // is gathered first and the stores follow each other closely.
+        let mut bytes = [0; INLINE_BYTES];
+        if !inline.is_empty() {
+            inline.copy_to(0, &mut bytes[..inline.len()]);
+        }
+        let cell = self.cell(cell);
+        // SAFETY: the cell is in the mapping, and by the ring's rules the reader is not using these fields.
+        unsafe { ((*cell).head, (*cell).inline) = (head.0, bytes) };
+    }
+
+    #[inline]
+    fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES])) {
+        let cell = self.cell(cell);
+        // SAFETY: the cell is in the mapping, and by the ring's rules the writer leaves it alone.
+        let (head, inline) = unsafe { ((*cell).head, &(*cell).inline) };
+        take(Head(head), inline);
+    }
+
+    #[inline]
+    fn write_data(&self, at: usize, piece: Body<'_>) {
+        // SAFETY: the range is in the mapping, and by the ring's rules the reader is not using it.
+        piece.copy_to(0, unsafe {
+            std::slice::from_raw_parts_mut(self.data(at, piece.len()), piece.len())
+        });
+    }
+
+    #[inline]
+    fn read_data(&self, at: usize, len: usize, take: impl FnOnce(&[u8])) {
+        // SAFETY: the range is in the mapping, and by the ring's rules the writer leaves it alone.
+        take(unsafe { std::slice::from_raw_parts(self.data(at, len), len) });
+    }
+}

@@ -1,0 +1,396 @@
+//! The transport between ranks of one host.
+//!
+//! Each ordered pair that talks has a ring ([`ring`]), opened on first use ([`meeting`]). A large
+//! message skips the ring and is copied once ([`direct`]), by both of its ranks ([`assist`]).
+
+mod allocation;
+mod assist;
+mod connections;
+mod copies;
+mod credentials;
+mod direct;
+mod ends;
+mod meeting;
+mod memory;
+mod ring;
+mod segment;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use rustix::event::epoll;
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use allocation::Arena;
+pub use allocation::{Allocation, OutOfMemory};
+use direct::Location;
+use ends::{Inlet, Outlet};
+pub use segment::{Segment, Ticket};
+
+use crate::{
+    Access, Body, Head, Limits, Peer, Region, RemoteKey, Sink, Transfer, Transport, TransportError,
+    Urgency,
+};
+
+/// All the rings that a rank writes share this much data memory, within the bounds for one.
+const DATA_BYTES_PER_RANK: usize = 2 << 20;
+const DATA_BYTES_PER_RING: (usize, usize) = (32 << 10, 256 << 10);
+const EAGER_LIMIT: usize = 64 << 10;
+/// A poll looks at the rings that were last heard from, and at this many of the others in turn.
+const RECENT_RINGS: usize = 8;
+const OTHER_RINGS_PER_POLL: usize = 8;
+
+pub struct Options {
+    pub job: u64,
+    pub me: Peer,
+    /// The host of each rank.
+    pub hosts: Arc<[u32]>,
+    pub single_copy: bool,
+    /// Whether ranks outnumber CPUs, so that a poll is followed by a yield and should miss nothing.
+    pub crowded: bool,
+}
+
+/// A rank of this host.
+struct Neighbour {
+    peer: Peer,
+    outlet: Option<usize>,
+    inlet: Option<usize>,
+    access: Option<direct::Access>,
+    /// How many of our messages it may be copying.
+    exposed_messages: usize,
+    refuses_help: bool,
+    is_gone: bool,
+}
+
+#[derive(Default)]
+struct Counts {
+    frames: u64,
+    copied_bytes: u64,
+}
+
+pub struct SharedMemory {
+    job: u64,
+    me: Peer,
+    single_copy: bool,
+    crowded: bool,
+    data_capacity: u32,
+    arena: Option<&'static Arena>,
+    /// Each rank's place in `neighbours`, plus one; zero for a rank of another host.
+    places: Vec<u32>,
+    neighbours: Vec<Neighbour>,
+    outlets: Vec<Outlet>,
+    inlets: Vec<Inlet>,
+    recent: [usize; RECENT_RINGS],
+    next_other: usize,
+    copies: VecDeque<copies::Copy>,
+    /// The neighbours that may be copying a message of ours.
+    readers_of_messages: Vec<usize>,
+    listener: OwnedFd,
+    callers: Vec<connections::Caller>,
+    /// Holds the listener and the callers, and is itself in `wake_epoll` beside the rings' sockets.
+    service_epoll: OwnedFd,
+    wake_epoll: OwnedFd,
+    armed: bool,
+    /// Set when a connection found the backlog full, for which nothing will wake us.
+    must_retry: bool,
+    losses: Vec<(Peer, TransportError)>,
+    counts: Counts,
+}
+
+impl SharedMemory {
+    /// Neighbours can connect as soon as this returns.
+    pub fn open(options: Options) -> Result<Self, TransportError> {
+        let me = options.me;
+        Self::listen(options).map_err(|error| {
+            TransportError(format!(
+                "{me} cannot set up shared memory: {}",
+                connections::explain(&error)
+            ))
+        })
+    }
+
+    fn listen(
+        Options {
+            job,
+            me,
+            hosts,
+            single_copy,
+            crowded,
+        }: Options,
+    ) -> io::Result<Self> {
+        let (mut places, mut neighbours) = (vec![0; hosts.len()], Vec::new());
+        for peer in (0..hosts.len() as u32)
+            .map(Peer)
+            .filter(|peer| hosts[peer.index()] == hosts[me.index()])
+        {
+            let (outlet, inlet, access, exposed_messages, refuses_help, is_gone) =
+                Default::default();
+            neighbours.push(Neighbour {
+                peer,
+                outlet,
+                inlet,
+                access,
+                exposed_messages,
+                refuses_help,
+                is_gone,
+            });
+            places[peer.index()] = neighbours.len() as u32;
+        }
+        make_room_for_sockets(2 * neighbours.len());
+        if single_copy {
+            direct::let_siblings_copy();
+        }
+        let listener = meeting::listen(job, me)?;
+        let (service_epoll, wake_epoll) = (
+            epoll::create(epoll::CreateFlags::CLOEXEC)?,
+            epoll::create(epoll::CreateFlags::CLOEXEC)?,
+        );
+        connections::watch_for_callers(&service_epoll, &listener)?;
+        connections::watch_for_callers(&wake_epoll, &service_epoll)?;
+        let share = (DATA_BYTES_PER_RANK / neighbours.len().next_power_of_two())
+            .clamp(DATA_BYTES_PER_RING.0, DATA_BYTES_PER_RING.1);
+        Ok(Self {
+            job,
+            me,
+            single_copy,
+            crowded,
+            data_capacity: share as u32,
+            arena: Arena::get(),
+            places,
+            neighbours,
+            outlets: Vec::new(),
+            inlets: Vec::new(),
+            recent: [0; RECENT_RINGS],
+            next_other: 0,
+            copies: VecDeque::new(),
+            readers_of_messages: Vec::new(),
+            listener,
+            callers: Vec::new(),
+            service_epoll,
+            wake_epoll,
+            armed: false,
+            must_retry: false,
+            losses: Vec::new(),
+            counts: Counts::default(),
+        })
+    }
+
+    fn is_neighbour(&self, peer: Peer) -> bool {
+        self.places
+            .get(peer.index())
+            .is_some_and(|&place| place > 0)
+    }
+
+    #[inline]
+    fn place(&self, peer: Peer) -> usize {
+        self.places[peer.index()] as usize - 1
+    }
+
+    #[inline]
+    fn neighbour(&mut self, peer: Peer) -> &mut Neighbour {
+        let place = self.place(peer);
+        &mut self.neighbours[place]
+    }
+
+    #[inline]
+    fn outlet(&mut self, to: Peer) -> Option<&mut Outlet> {
+        let outlet = self.neighbour(to).outlet.or_else(|| self.connect(to))?;
+        Some(&mut self.outlets[outlet])
+    }
+
+    #[inline]
+    fn poll_rings(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut active = false;
+        if self.inlets.len() > RECENT_RINGS + OTHER_RINGS_PER_POLL && !self.crowded && !self.armed {
+            return self.poll_some_rings(sink);
+        }
+        for inlet in &mut self.inlets {
+            if inlet.reader.has_piece() {
+                inlet.deliver(sink);
+                active = true;
+            }
+        }
+        active
+    }
+
+    fn poll_some_rings(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut active = false;
+        for at in self.recent {
+            if self.inlets[at].reader.has_piece() {
+                self.inlets[at].deliver(sink);
+                active = true;
+            }
+        }
+        for _ in 0..OTHER_RINGS_PER_POLL {
+            let at = if self.next_other + 1 < self.inlets.len() {
+                self.next_other + 1
+            } else {
+                0
+            };
+            self.next_other = at;
+            if self.inlets[at].reader.has_piece() {
+                self.inlets[at].deliver(sink);
+                active = true;
+                if !self.recent.contains(&at) {
+                    self.recent.rotate_right(1);
+                    self.recent[0] = at;
+                }
+            }
+        }
+        active
+    }
+
+    #[inline(never)]
+    fn poll_the_rest(&mut self, sink: &mut dyn Sink) -> bool {
+        if !self.losses.is_empty() {
+            self.report_losses(sink);
+            return true;
+        }
+        self.advance_copies(sink) || self.assist()
+    }
+
+    /// Tells the other end of each ring that matters whether to wake us.
+    fn announce_sleep(&mut self, sleeping: bool) {
+        self.armed = sleeping;
+        let readers = self
+            .inlets
+            .iter()
+            .map(|inlet| &inlet.reader.memory.header().reader_sleeps.0);
+        let blocked = self.outlets.iter().filter(|outlet| outlet.blocked);
+        for flag in
+            readers.chain(blocked.map(|outlet| &outlet.writer.memory.header().writer_sleeps.0))
+        {
+            flag.store(sleeping, Relaxed);
+        }
+    }
+}
+
+/// Raises the soft limit on open files if our sockets would take much of it.
+fn make_room_for_sockets(sockets: usize) {
+    let mut limit = getrlimit(Resource::Nofile);
+    if let Some(soft) = limit.current.filter(|&soft| sockets as u64 > soft / 8) {
+        limit.current = Some((soft + sockets as u64).min(limit.maximum.unwrap_or(u64::MAX)));
+        // If it fails and the files do run out, that error names the cure.
+        let _ = setrlimit(Resource::Nofile, limit);
+    }
+}
+
+impl Transport for SharedMemory {
+    fn name(&self) -> &'static str {
+        "shm"
+    }
+
+    fn route(&mut self, peer: Peer) -> Result<String, TransportError> {
+        if self.is_neighbour(peer) {
+            Ok("same host".into())
+        } else {
+            Err(TransportError("another host".into()))
+        }
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            eager: EAGER_LIMIT.min(self.data_capacity as usize / 2),
+            remote_memory: self.single_copy,
+        }
+    }
+
+    fn send(&mut self, to: Peer, head: Head, body: Body<'_>, _: Urgency) -> Option<usize> {
+        let taken = self.outlet(to)?.write(Some(head), body)?;
+        self.counts.frames += 1;
+        Some(taken)
+    }
+
+    fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
+        self.outlet(to)
+            .and_then(|outlet| outlet.write(None, rest))
+            .unwrap_or(0)
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        let has_more = !(self.copies.is_empty()
+            && self.readers_of_messages.is_empty()
+            && self.losses.is_empty());
+        self.poll_rings(sink) | (has_more && self.poll_the_rest(sink))
+    }
+
+    fn holds_output(&self) -> bool {
+        false
+    }
+
+    fn arm(&mut self) -> bool {
+        self.announce_sleep(true);
+        fence(SeqCst);
+        let has_room = |outlet: &mut Outlet| {
+            outlet.blocked
+                && outlet.writer.has_room_for_any_piece()
+                && std::mem::take(&mut outlet.blocked)
+        };
+        !(self.inlets.iter().any(|inlet| inlet.reader.has_piece())
+            || self.outlets.iter_mut().any(has_room)
+            || self.can_copy()
+            || !self.losses.is_empty()
+            || std::mem::take(&mut self.must_retry))
+    }
+
+    fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.wake_epoll.as_fd())
+    }
+
+    fn service_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.service_epoll.as_fd())
+    }
+
+    fn service(&mut self, sink: &mut dyn Sink) -> bool {
+        let news = self.serve_sockets();
+        if !self.armed {
+            return news;
+        }
+        let delivered = self.poll_rings(sink);
+        self.announce_sleep(false);
+        news || delivered
+    }
+
+    fn expose(
+        &mut self,
+        region: Region,
+        _: Access,
+        reader: Option<Peer>,
+    ) -> Result<RemoteKey, TransportError> {
+        let reader = reader.map(|reader| self.place(reader));
+        if let Some(place) = reader {
+            self.neighbours[place].exposed_messages += 1;
+            if self.neighbours[place].exposed_messages == 1 {
+                self.readers_of_messages.push(place);
+            }
+        }
+        Ok(Location::of(region, self.arena).key(reader))
+    }
+
+    fn withdraw(&mut self, key: RemoteKey) {
+        let (_, Some(place)) = Location::from_key(key) else {
+            return;
+        };
+        self.neighbours[place].exposed_messages -= 1;
+        if self.neighbours[place].exposed_messages == 0 {
+            self.readers_of_messages.retain(|&reader| reader != place);
+        }
+    }
+
+    fn transfer(&mut self, with: Peer, transfer: Transfer) -> Result<(), TransportError> {
+        // A connection tells us the neighbour's process.
+        self.outlet(with);
+        self.begin_copy(with, transfer)
+    }
+
+    fn counts(&self) -> Vec<(&'static str, u64)> {
+        vec![
+            ("frames", self.counts.frames),
+            ("copied_bytes", self.counts.copied_bytes),
+        ]
+    }
+}

@@ -1,0 +1,219 @@
+//! A queue of frames from one process to one other.
+//!
+//! Layout: a ring of cells, each one cache line, and a ring of data. A cell announces one piece of a
+//! frame; a small piece lies in the cell itself, so that flag and payload travel in one line.
+//!
+//! Rules:
+//! 1. The writer fills a cell and its data, then stores the stamp with `Release`. The reader loads
+//!    the stamp with `Acquire`, and takes the cell if it shows the current lap.
+//! 2. The reader stores how far it has got with `Release`, now and then. The writer loads that with
+//!    `Acquire`, and only when it seems to have run out of room.
+//! 3. Both work out where a piece's data lies from the same lengths, so cells carry no offsets.
+
+use super::memory::RingMemory;
+use crate::{Body, Head};
+
+/// The most payload that a cell holds.
+pub const INLINE_BYTES: usize = 40;
+pub const LINE: usize = 64;
+
+/// Lap (8 bits), whether a frame begins (1), the piece's length (23) and the frame's (32).
+#[derive(Clone, Copy)]
+struct Stamp(u64);
+
+impl Stamp {
+    #[inline]
+    fn new(lap: u8, frame_len: Option<usize>, piece: usize) -> Self {
+        let frame = frame_len.map_or(0, |len| (len as u64) << 32 | 1 << 8);
+        Self(frame | (piece as u64) << 9 | u64::from(lap))
+    }
+
+    #[inline]
+    fn frame_len(self) -> Option<usize> {
+        (self.0 & 1 << 8 != 0).then_some((self.0 >> 32) as usize)
+    }
+
+    #[inline]
+    fn piece(self) -> usize {
+        (self.0 as u32 >> 9) as usize
+    }
+}
+
+/// How many cells and data bytes have passed. Both wrap round.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Position {
+    cells: u32,
+    data: u32,
+}
+
+impl Position {
+    #[inline]
+    fn bits(self) -> u64 {
+        u64::from(self.data) << 32 | u64::from(self.cells)
+    }
+
+    #[inline]
+    fn from_bits(bits: u64) -> Self {
+        Self {
+            cells: bits as u32,
+            data: (bits >> 32) as u32,
+        }
+    }
+
+    /// Fresh memory is zero, so laps count from one.
+    #[inline]
+    fn lap<M: RingMemory>(self) -> u8 {
+        (self.cells / M::CELLS).wrapping_add(1) as u8
+    }
+
+    /// Where a piece's data begins, and the position after it. A piece never wraps round.
+    #[inline]
+    fn place(self, piece: usize, capacity: u32) -> (usize, Self) {
+        let cells = self.cells.wrapping_add(1);
+        if piece <= INLINE_BYTES {
+            return (0, Self { cells, ..self });
+        }
+        let (at, len) = (
+            self.data & (capacity - 1),
+            piece.next_multiple_of(LINE) as u32,
+        );
+        let (at, skipped) = if at + len > capacity {
+            (0, capacity - at)
+        } else {
+            (at, 0)
+        };
+        (
+            at as usize,
+            Self {
+                cells,
+                data: self.data.wrapping_add(skipped + len),
+            },
+        )
+    }
+}
+
+/// One end's view of a ring.
+pub struct Writer<M> {
+    pub memory: M,
+    written: Position,
+    /// How far the reader was when we last looked.
+    read: Position,
+}
+
+impl<M: RingMemory> Writer<M> {
+    pub fn new(memory: M) -> Self {
+        Self {
+            memory,
+            written: Position::default(),
+            read: Position::default(),
+        }
+    }
+
+    /// The longest piece. Several fit, so the reader copies one out while the writer copies the next in.
+    #[inline]
+    pub fn longest_piece(&self) -> usize {
+        self.memory.data_capacity() as usize / 4
+    }
+
+    #[inline]
+    fn fits(&mut self, after: Position) -> bool {
+        let capacity = self.memory.data_capacity();
+        let fits = |read: Position| {
+            after.cells.wrapping_sub(read.cells) <= M::CELLS
+                && after.data.wrapping_sub(read.data) <= capacity
+        };
+        fits(self.read) || {
+            self.read = Position::from_bits(self.memory.load_read_position());
+            fits(self.read)
+        }
+    }
+
+    pub fn has_room_for_any_piece(&mut self) -> bool {
+        self.fits(
+            self.written
+                .place(self.longest_piece(), self.memory.data_capacity())
+                .1,
+        )
+    }
+
+    /// Writes one piece, which begins a frame if `frame` gives its head and length. False if there is no room.
+    #[inline]
+    pub fn write(&mut self, frame: Option<(Head, usize)>, piece: Body<'_>) -> bool {
+        let (at, after) = self.written.place(piece.len(), self.memory.data_capacity());
+        if !self.fits(after) {
+            return false;
+        }
+        let (cell, head) = (
+            self.written.cells % M::CELLS,
+            frame.map_or(Head::default(), |(head, _)| head),
+        );
+        if piece.len() <= INLINE_BYTES {
+            self.memory.write_cell(cell, head, piece);
+        } else {
+            self.memory.write_data(at, piece);
+            self.memory.write_cell(cell, head, Body::Bytes(&[]));
+        }
+        let stamp = Stamp::new(
+            self.written.lap::<M>(),
+            frame.map(|(_, len)| len),
+            piece.len(),
+        );
+        self.memory.store_stamp(cell, stamp.0);
+        self.written = after;
+        true
+    }
+}
+
+pub struct Reader<M> {
+    pub memory: M,
+    read: Position,
+    /// How far the writer has been told that we are.
+    told: Position,
+}
+
+impl<M: RingMemory> Reader<M> {
+    pub fn new(memory: M) -> Self {
+        Self {
+            memory,
+            read: Position::default(),
+            told: Position::default(),
+        }
+    }
+
+    #[inline]
+    fn next_stamp(&self) -> Option<Stamp> {
+        let stamp = self.memory.load_stamp(self.read.cells % M::CELLS);
+        (stamp as u8 == self.read.lap::<M>()).then_some(Stamp(stamp))
+    }
+
+    #[inline]
+    pub fn has_piece(&self) -> bool {
+        self.next_stamp().is_some()
+    }
+
+    /// Shows `take` the next piece, with the head and length of the frame if it begins one.
+    /// `None` if there is no piece; otherwise says whether the writer was given room.
+    #[inline]
+    pub fn read(&mut self, take: impl FnOnce(Option<(Head, usize)>, &[u8])) -> Option<bool> {
+        let stamp = self.next_stamp()?;
+        let capacity = self.memory.data_capacity();
+        let (piece, cell) = (stamp.piece(), self.read.cells % M::CELLS);
+        let (at, after) = self.read.place(piece, capacity);
+        self.memory.read_cell(cell, |head, inline| {
+            let frame = stamp.frame_len().map(|len| (head, len));
+            match inline.get(..piece) {
+                Some(bytes) => take(frame, bytes),
+                None => self.memory.read_data(at, piece, |bytes| take(frame, bytes)),
+            }
+        });
+        self.read = after;
+        // What stays untold is under a quarter of either ring, so the writer never starves for it.
+        let tell = after.cells.wrapping_sub(self.told.cells) >= M::CELLS.div_ceil(4)
+            || after.data.wrapping_sub(self.told.data) >= capacity / 8;
+        if tell {
+            self.memory.store_read_position(after.bits());
+            self.told = after;
+        }
+        Some(tell)
+    }
+}

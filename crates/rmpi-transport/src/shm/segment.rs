@@ -1,0 +1,199 @@
+//! Memory that several processes of one host map. It has no name, so it leaves no file behind and
+//! does not depend on the size of `/dev/shm`.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::ptr::NonNull;
+
+use rustix::fs::{self, MemfdFlags, Mode, OFlags};
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+/// Tells a process of the same user and host how to map a segment.
+pub type Ticket = [u8; 24];
+
+/// Offsets and lengths in tickets are multiples of this, which every page size divides.
+pub(super) const GRAIN: usize = 64 << 10;
+
+/// A memory file, as another process finds it under `/proc`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct FileAddress {
+    pub process: u32,
+    pub descriptor: u32,
+    /// Shows that the descriptor is the one meant, and not one of another PID namespace.
+    pub inode: u32,
+}
+
+impl FileAddress {
+    pub fn of(file: BorrowedFd<'_>) -> io::Result<Self> {
+        let (process, descriptor) = (std::process::id(), file.as_raw_fd() as u32);
+        Ok(Self {
+            process,
+            descriptor,
+            inode: fs::fstat(file)?.st_ino as u32,
+        })
+    }
+
+    pub fn ticket(self, offset: usize, len: usize) -> Ticket {
+        let (offset, grains) = (offset as u64, len.div_ceil(GRAIN) as u32);
+        bytemuck::cast([
+            self.process,
+            self.descriptor,
+            self.inode,
+            grains,
+            offset as u32,
+            (offset >> 32) as u32,
+        ])
+    }
+
+    fn open(self) -> io::Result<OwnedFd> {
+        let path = format!("/proc/{}/fd/{}", self.process, self.descriptor);
+        // Opening something else could have effects, so look before opening and again after.
+        let check = |found: fs::Stat| {
+            let is_it = found.st_ino as u32 == self.inode && found.st_nlink == 0;
+            if is_it {
+                Ok(())
+            } else {
+                Err(io::Error::other(
+                    "the segment's owner is in another PID namespace",
+                ))
+            }
+        };
+        check(fs::stat(&path)?)?;
+        let file = fs::open(&path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+        check(fs::fstat(&file)?)?;
+        Ok(file)
+    }
+}
+
+pub(super) fn memory_file(name: &str, len: usize) -> io::Result<OwnedFd> {
+    let file = fs::memfd_create(name, MemfdFlags::CLOEXEC)?;
+    fs::fchmod(&file, Mode::RUSR | Mode::WUSR)?;
+    fs::ftruncate(&file, len as u64)?;
+    Ok(file)
+}
+
+/// A mapping of shared memory, zero at first. The memory lives until its last mapping is dropped.
+pub struct Segment {
+    base: NonNull<u8>,
+    len: usize,
+    ticket: Ticket,
+    /// The creator keeps the file open, so that the ticket leads to it.
+    _file: Option<OwnedFd>,
+}
+
+// SAFETY: a segment gives out only a raw pointer, and may be unmapped from any thread.
+unsafe impl Send for Segment {}
+// SAFETY: as above.
+unsafe impl Sync for Segment {}
+
+impl Segment {
+    /// At least `bytes`, aligned to a page. Pages cost memory only once touched.
+    pub fn create(bytes: usize) -> io::Result<Self> {
+        let len = whole_grains(bytes)?;
+        let file = memory_file("rmpi-segment", len)?;
+        let mut segment = Self::map(file.as_fd(), 0, len)?;
+        segment.ticket = FileAddress::of(file.as_fd())?.ticket(0, len);
+        segment._file = Some(file);
+        Ok(segment)
+    }
+
+    /// Valid while the creator's segment lives.
+    pub fn ticket(&self) -> Ticket {
+        self.ticket
+    }
+
+    /// Fails where the kernel keeps the two processes apart, as between containers.
+    pub fn attach(ticket: &Ticket) -> io::Result<Self> {
+        let [process, descriptor, inode, grains, low, high]: [u32; 6] = bytemuck::cast(*ticket);
+        let file = FileAddress {
+            process,
+            descriptor,
+            inode,
+        }
+        .open()?;
+        let offset = u64::from(high) << 32 | u64::from(low);
+        let mut segment = Self::map(file.as_fd(), offset, grains as usize * GRAIN)?;
+        segment.ticket = *ticket;
+        Ok(segment)
+    }
+
+    pub(super) fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        if offset.saturating_add(len as u64) > fs::fstat(file)?.st_size as u64 {
+            return Err(io::Error::other("the segment lies outside its file"));
+        }
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
+        let base = unsafe {
+            mm::mmap(
+                std::ptr::null_mut(),
+                len,
+                access,
+                MapFlags::SHARED,
+                file,
+                offset,
+            )
+        }?;
+        let base = NonNull::new(base.cast()).ok_or(io::ErrorKind::OutOfMemory)?;
+        Ok(Self {
+            base,
+            len,
+            ticket: Ticket::default(),
+            _file: None,
+        })
+    }
+
+    #[inline]
+    pub fn base(&self) -> *mut u8 {
+        self.base.as_ptr()
+    }
+
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a segment is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: this is our own mapping, and pointers into it are valid only while it lives.
+        let _ = unsafe { mm::munmap(self.base().cast(), self.len) };
+    }
+}
+
+/// A memory file can be larger than the machine, and would fail only when touched: refuse that now.
+pub(super) fn whole_grains(bytes: usize) -> io::Result<usize> {
+    let system = rustix::system::sysinfo();
+    if bytes as u128
+        > (u128::from(system.totalram) + u128::from(system.totalswap)) * u128::from(system.mem_unit)
+    {
+        return Err(io::Error::new(
+            io::ErrorKind::OutOfMemory,
+            "that is more than the host has",
+        ));
+    }
+    Ok(bytes.max(1).next_multiple_of(GRAIN))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_attached_segment_shares_memory_and_outlives_its_creator() {
+        let created = Segment::create(100).unwrap();
+        let (ticket, attached) = (
+            created.ticket(),
+            Segment::attach(&created.ticket()).unwrap(),
+        );
+        // SAFETY: both segments are longer than 100 bytes.
+        let seen = unsafe {
+            created.base().add(99).write_volatile(7);
+            drop(created);
+            attached.base().add(99).read_volatile()
+        };
+        assert_eq!(seen, 7);
+        assert!(Segment::attach(&ticket).is_err());
+    }
+}
