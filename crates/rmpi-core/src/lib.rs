@@ -1,12 +1,16 @@
 //! MPI's semantics, once, on bytes and run-time datatypes. The Rust and C interfaces only convert
 //! arguments for it, and it reaches devices only through the transport contract.
 
+mod coll;
+mod comm;
 mod engine;
 mod error;
 mod ids;
 mod p2p;
 mod runtime;
 
+pub use coll::{Collective, PersistentCollective};
+pub use comm::{Cartesian, Comm, DistributedGraph, Edge, Graph, Group, Similarity, Topology, balanced_dimensions};
 pub use error::{Error, ErrorClass, Result};
 pub use ids::{Context, Rank, Tag};
 pub use p2p::{Channel, Completer, Members, Message, Mode, Request, Status};

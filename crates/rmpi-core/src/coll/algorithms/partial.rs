@@ -1,0 +1,140 @@
+//! A rank's partial result in a reduction, and the steps that the reducing algorithms share.
+
+use std::ops::Range;
+
+use rmpi_datatype::{Buffer, Op};
+
+use super::Fold;
+use crate::coll::scratch;
+use crate::coll::team::{Team, doublings};
+
+/// Two vectors of one count and type, which may be the same memory.
+#[derive(Clone, Copy)]
+pub(in crate::coll) struct Reduction<'a> {
+    pub input: &'a Buffer,
+    pub output: &'a Buffer,
+    pub op: &'a Op,
+}
+
+impl<'a> Reduction<'a> {
+    #[inline]
+    pub fn new(send: &'a Option<Buffer>, recv: &'a Buffer, op: &'a Op) -> Reduction<'a> {
+        Reduction {
+            input: send.as_ref().unwrap_or(recv),
+            output: recv,
+            op,
+        }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.input.base() == self.output.base()
+    }
+}
+
+/// The partial result starts as the input, and moves to the output with the first operand that it
+/// absorbs, which spares a copy.
+pub(super) struct Partial<'a> {
+    team: Team<'a>,
+    reduction: Reduction<'a>,
+    has_moved: bool,
+}
+
+impl<'a> Partial<'a> {
+    pub fn new(team: Team<'a>, reduction: Reduction<'a>) -> Partial<'a> {
+        Partial {
+            team,
+            reduction,
+            has_moved: reduction.is_in_place(),
+        }
+    }
+
+    pub fn vector(&self) -> &'a Buffer {
+        if self.has_moved {
+            self.reduction.output
+        } else {
+            self.reduction.input
+        }
+    }
+
+    pub fn all(&self) -> Range<usize> {
+        0..self.reduction.input.count()
+    }
+
+    /// Receives the items `kept` from `partner` and combines them in rank order, while sending it
+    /// the items `given`. Only the kept items stay valid.
+    pub async fn absorb(
+        &mut self,
+        partner: usize,
+        kept: Range<usize>,
+        given: Option<Range<usize>>,
+    ) {
+        let Reduction { output, op, .. } = self.reduction;
+        let (mine, out) = (items(self.vector(), &kept), items(output, &kept));
+        let theirs = if self.has_moved {
+            scratch::like(&out)
+        } else {
+            out.clone()
+        };
+        match given {
+            Some(given) => {
+                self.team
+                    .exchange(partner, &items(self.vector(), &given), partner, &theirs)
+                    .await
+            }
+            None => self.team.recv(partner, &theirs).await,
+        }
+        let (left, right) = if partner < self.team.me {
+            (&theirs, &mine)
+        } else {
+            (&mine, &theirs)
+        };
+        self.team.combine(op, left, right, &out);
+        self.has_moved = true;
+    }
+
+    /// Combines the two ranks of a seat in its actor, and says whether this rank is one.
+    pub async fn take_seat(&mut self, fold: Fold) -> bool {
+        let acts = fold.acts(self.team.me);
+        match fold.mate(self.team.me) {
+            Some(mate) if acts => self.absorb(mate, self.all(), None).await,
+            Some(mate) => self.team.send(mate, self.vector()).await,
+            None => {}
+        }
+        acts
+    }
+
+    /// Leaves each actor with its own piece of the result: see [`piece`].
+    pub async fn halve(&mut self, fold: Fold) {
+        let (me, count) = (self.team.me, self.all().len());
+        for distance in doublings(fold.seats) {
+            let partner = fold.partner(me, distance);
+            let [kept, given] =
+                [me, partner].map(|rank| piece(count, fold.seat(rank), 2 * distance));
+            self.absorb(partner, kept, Some(given)).await;
+        }
+    }
+
+    /// Puts the result into the output, if there was nothing to absorb.
+    pub fn settle(self) {
+        if !self.has_moved {
+            self.reduction.output.copy_from(self.reduction.input);
+        }
+    }
+}
+
+/// The items that `seat` holds once a vector has been halved into `pieces`. Each bit of the seat,
+/// from the lowest, picks a half: so neighbors are combined first, which keeps rank order.
+pub(super) fn piece(count: usize, seat: usize, pieces: usize) -> Range<usize> {
+    doublings(pieces).fold(0..count, |Range { start, end }, bit| {
+        let middle = start.midpoint(end);
+        if seat & bit == 0 {
+            start..middle
+        } else {
+            middle..end
+        }
+    })
+}
+
+pub(super) fn items(vector: &Buffer, range: &Range<usize>) -> Buffer {
+    vector.slice(range.start, range.len())
+}

@@ -1,0 +1,84 @@
+//! Which algorithm runs: the one that the settings force, or the first in the table that applies.
+
+use rmpi_job::settings::{Algorithm, Family};
+
+use super::team::Team;
+
+/// What the choice may depend on. It must be the same on every rank.
+#[derive(Clone, Copy)]
+struct Shape {
+    ranks: usize,
+    /// Of the whole vector, or of all the blocks that one rank holds.
+    bytes: usize,
+}
+
+impl Shape {
+    fn block(self) -> usize {
+        self.bytes / self.ranks
+    }
+}
+
+const KIB: usize = 1 << 10;
+
+type Rule = (Algorithm, fn(Shape) -> bool);
+
+/// A family's last rule always applies, and keeps rank order.
+fn rules(family: Family) -> &'static [Rule] {
+    use Algorithm::*;
+    match family {
+        Family::Barrier => &[(Dissemination, |_| true)],
+        Family::Broadcast => &[
+            (ScatterAllgather, |shape| {
+                shape.ranks > 2 && shape.block() >= 32 * KIB
+            }),
+            (Binomial, |_| true),
+        ],
+        Family::Gather | Family::Scatter => &[
+            (Binomial, |shape| {
+                shape.ranks > 8 && shape.block() <= 2 * KIB
+            }),
+            (Linear, |_| true),
+        ],
+        Family::Allgather => &[
+            (Ring, |shape| shape.ranks <= 2 || shape.block() >= 16 * KIB),
+            (RecursiveDoubling, |shape| shape.ranks.is_power_of_two()),
+            (Bruck, |_| true),
+        ],
+        Family::Alltoall => &[
+            (Bruck, |shape| shape.ranks > 8 && shape.block() <= 256),
+            (Linear, |shape| shape.block() <= 32 * KIB),
+            (Pairwise, |_| true),
+        ],
+        Family::Reduce => &[
+            (ReduceScatterGather, |shape| {
+                shape.ranks > 2 && shape.bytes >= 64 * KIB
+            }),
+            (Binomial, |_| true),
+        ],
+        // The ring is left out: it adds in another order than the other algorithms and the reduce.
+        Family::Allreduce => &[
+            (ReduceScatterAllgather, |shape| shape.bytes >= 32 * KIB),
+            (RecursiveDoubling, |_| true),
+        ],
+        Family::ReduceScatter => &[
+            (Ring, |shape| shape.block() >= 64 * KIB),
+            (RecursiveHalving, |_| true),
+            (Binomial, |_| true),
+        ],
+    }
+}
+
+/// `commutes` is false for a reduction that must keep rank order.
+pub(super) fn choose(team: &Team<'_>, family: Family, bytes: usize, commutes: bool) -> Algorithm {
+    let shape = Shape {
+        ranks: team.size,
+        bytes,
+    };
+    let forced = team.runtime().settings().coll_algorithms.forced(family);
+    let tabled = rules(family).iter().filter(|(_, applies)| applies(shape));
+    (forced.into_iter().chain(tabled.map(|rule| rule.0)))
+        .find(|algorithm| {
+            commutes || !matches!(algorithm, Algorithm::Ring | Algorithm::RecursiveHalving)
+        })
+        .expect("the last rule always applies")
+}

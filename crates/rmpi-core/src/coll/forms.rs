@@ -1,0 +1,138 @@
+//! The blocking, non-blocking and persistent forms of a collective. All pass through `Comm::enter`.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::check::check;
+use super::team::CollectiveCall;
+use super::{Collective, dispatch, hierarchy, inter, neighborhood};
+use crate::{Comm, Error, ErrorClass, Request, Result, Status, Tag};
+
+impl Comm {
+    /// Runs a collective to its end. The other ranks must use this form too.
+    pub fn run(&self, collective: &Collective) -> Result<()> {
+        let call = self.venue().call(self.enter(collective, None)?);
+        let venue = self.venue();
+        let is_on_one_host = !self.is_inter() && venue.hosts().is_one();
+        if !(is_on_one_host && venue.area.run(&venue.everyone(&call), collective)) {
+            self.run_with_messages(&call, collective);
+        }
+        call.outcome()
+    }
+
+    #[inline(never)]
+    fn run_with_messages(&self, call: &CollectiveCall<'_>, collective: &Collective) {
+        let (runtime, venue) = (self.runtime(), self.venue());
+        let stages = (!self.is_inter()).then(|| hierarchy::stages(venue, call, collective));
+        let Some(stages) = stages.flatten() else {
+            return runtime.block_on(self.execute(call, collective));
+        };
+        for stage in stages.iter().flatten() {
+            if !(stage.is_within_host && venue.area.run(&stage.team, &stage.collective)) {
+                runtime.block_on(dispatch::execute(stage.team, &stage.collective));
+            }
+        }
+    }
+
+    /// Starts a collective that goes on whenever this rank waits or tests.
+    pub fn start(&self, collective: Collective) -> Result<Request> {
+        Ok(self.spawn(self.perform(collective)?))
+    }
+
+    /// Takes the collective's place in the order now, and does its work when polled. Until the
+    /// future has finished, with or without an error, the buffers may be in use.
+    pub fn perform(
+        &self,
+        collective: Collective,
+    ) -> Result<impl Future<Output = Result<()>> + Send + 'static + use<>> {
+        let (comm, tag) = (self.clone(), self.enter(&collective, None)?);
+        Ok(async move { comm.execute_tagged(tag, &collective).await })
+    }
+
+    /// Makes a collective that can be started again and again. Ranks prepare theirs in the same
+    /// order, and may start them in any.
+    pub fn prepare(&self, collective: Collective) -> Result<PersistentCollective> {
+        check(self, &collective)?;
+        Ok(PersistentCollective(Arc::new(Prepared {
+            comm: self.clone(),
+            tag: self.venue().next_persistent_tag(),
+            collective,
+            active: AtomicBool::new(false),
+        })))
+    }
+
+    /// Admits a collective, and returns the tag of its messages. A persistent one brings its own.
+    #[inline]
+    fn enter(&self, collective: &Collective, prepared: Option<Tag>) -> Result<Tag> {
+        if let Some(tag) = prepared {
+            return Ok(tag);
+        }
+        check(self, collective)?;
+        Ok(self.venue().next_tag())
+    }
+
+    fn spawn(&self, work: impl Future<Output = Result<()>> + Send + 'static) -> Request {
+        (self.runtime()).spawn(async move { work.await.map(|()| Status::EMPTY) })
+    }
+
+    async fn execute_tagged(&self, tag: Tag, collective: &Collective) -> Result<()> {
+        let call = self.venue().call(tag);
+        self.execute(&call, collective).await;
+        call.outcome()
+    }
+
+    async fn execute(&self, call: &CollectiveCall<'_>, collective: &Collective) {
+        let venue = self.venue();
+        if neighborhood::includes(collective) {
+            neighborhood::execute(self, call, collective).await;
+        } else if self.is_inter() {
+            inter::execute(venue, call, collective).await;
+        } else if let Some(stages) = hierarchy::stages(venue, call, collective) {
+            for stage in stages.iter().flatten() {
+                dispatch::execute(stage.team, &stage.collective).await;
+            }
+        } else {
+            dispatch::execute(venue.everyone(call), collective).await;
+        }
+    }
+}
+
+/// A collective bound to its buffers. Clones are the same collective.
+#[derive(Clone)]
+pub struct PersistentCollective(Arc<Prepared>);
+
+struct Prepared {
+    comm: Comm,
+    tag: Tag,
+    collective: Collective,
+    active: AtomicBool,
+}
+
+impl PersistentCollective {
+    pub fn start(&self) -> Result<Request> {
+        Ok(self.0.comm.spawn(self.perform()?))
+    }
+
+    /// One start, as [`Comm::perform`] would make it.
+    pub fn perform(&self) -> Result<impl Future<Output = Result<()>> + Send + 'static + use<>> {
+        let prepared = Arc::clone(&self.0);
+        let tag = prepared
+            .comm
+            .enter(&prepared.collective, Some(prepared.tag))?;
+        if prepared.active.swap(true, Ordering::Acquire) {
+            let name = prepared.collective.name();
+            let message = format!(
+                "this persistent {name} is still active: wait for it before starting it again"
+            );
+            return Err(Error::new(ErrorClass::Request, message));
+        }
+        Ok(async move {
+            let outcome = prepared
+                .comm
+                .execute_tagged(tag, &prepared.collective)
+                .await;
+            prepared.active.store(false, Ordering::Release);
+            outcome
+        })
+    }
+}

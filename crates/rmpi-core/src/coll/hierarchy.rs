@@ -1,0 +1,240 @@
+//! Cuts a collective that spans hosts into stages, so that only one rank of each host, its leader,
+//! uses the network. The leader is the root on the root's host, and the lowest rank elsewhere.
+
+use std::collections::HashSet;
+
+use rmpi_datatype::{Buffer, Op};
+
+use super::Collective::{self, *};
+use super::blocks::Cuts;
+use super::team::{CollectiveCall, Team};
+use super::{Venue, scratch};
+use crate::{Members, Rank, Runtime};
+
+/// Past this total, an allgather is limited by bandwidth, and a ring uses every link once anyway.
+const LARGEST_STAGED_ALLGATHER: usize = 512 << 10;
+
+/// How the ranks of a communicator lie on hosts.
+pub(super) struct Hosts {
+    /// The ranks on this host, and this rank's index among them.
+    local: Vec<Rank>,
+    me: usize,
+    /// The lowest rank of each host in rising order, and this host's index among them.
+    lowest: Vec<Rank>,
+    home: usize,
+    /// Whether each host holds one run of ranks, so that stages keep rank order.
+    consecutive: bool,
+    /// Whether there are several hosts, some have several ranks, and the settings allow stages.
+    layered: bool,
+}
+
+impl Hosts {
+    pub fn new(runtime: &Runtime, members: &Members, place: usize) -> Hosts {
+        let hosts: Vec<u32> = members.iter().map(|peer| runtime.host_of(peer)).collect();
+        let ranks = || (0..hosts.len()).map(Rank::at);
+        let mut seen = HashSet::new();
+        let lowest: Vec<Rank> = ranks()
+            .filter(|rank| seen.insert(hosts[rank.index()]))
+            .collect();
+        let local: Vec<Rank> = ranks()
+            .filter(|rank| hosts[rank.index()] == hosts[place])
+            .collect();
+        Hosts {
+            me: local.partition_point(|rank| rank.index() < place),
+            home: lowest.partition_point(|rank| rank.index() < local[0].index()),
+            consecutive: hosts.chunk_by(|a, b| a == b).count() == lowest.len(),
+            layered: (2..hosts.len()).contains(&lowest.len()) && runtime.settings().coll_by_host,
+            local,
+            lowest,
+        }
+    }
+
+    #[inline]
+    pub fn is_one(&self) -> bool {
+        self.lowest.len() == 1
+    }
+
+    /// The ranks of this host.
+    #[inline]
+    pub fn team<'a>(&'a self, call: &'a CollectiveCall<'_>) -> Team<'a> {
+        call.listed(&self.local, self.me)
+    }
+}
+
+/// A collective for a part of the ranks, with its root as an index in `team`.
+pub(super) struct Stage<'a> {
+    pub team: Team<'a>,
+    pub collective: Collective,
+    pub is_within_host: bool,
+}
+
+/// Within the host, between the leaders, and within the host again. A rank may skip some.
+pub(super) type Stages<'a> = [Option<Stage<'a>>; 3];
+
+/// `None` if the collective is better run on all ranks at once.
+#[inline]
+pub(super) fn stages<'a>(
+    venue: &'a Venue,
+    call: &'a CollectiveCall<'_>,
+    collective: &Collective,
+) -> Option<Stages<'a>> {
+    if !venue.hosts().layered {
+        return None;
+    }
+    let layers = Layers::new(venue, call, collective.root().unwrap_or(Rank(0)));
+    let keeps_order = |op: &Op| op.is_commutative() || layers.hosts.consecutive;
+    let [up, across, down] = match collective {
+        Barrier => [
+            Some(Barrier),
+            Some(Barrier),
+            Some(layers.release(&Buffer::empty())),
+        ],
+        Broadcast { buffer, .. } => {
+            let across = Broadcast {
+                buffer: buffer.clone(),
+                root: layers.root_host,
+            };
+            [None, Some(across), Some(layers.release(buffer))]
+        }
+        Reduce { send, recv, op, .. } if keeps_order(op) => layers.reduce(send, recv, op),
+        Allreduce { send, recv, op } if keeps_order(op) => {
+            let across = Allreduce {
+                send: None,
+                recv: recv.clone(),
+                op: op.clone(),
+            };
+            [
+                Some(layers.collect(send, recv, op)),
+                Some(across),
+                Some(layers.release(recv)),
+            ]
+        }
+        Allgather { send, recv }
+            if layers.hosts.consecutive && recv.bytes() <= LARGEST_STAGED_ALLGATHER =>
+        {
+            layers.allgather(send, recv, venue.members().len())
+        }
+        _ => return None,
+    };
+    let stage = |team: Option<Team<'a>>, collective: Option<Collective>, is_within_host| {
+        Some(Stage {
+            team: team?,
+            collective: collective?,
+            is_within_host,
+        })
+    };
+    let host = Some(layers.hosts.team(call));
+    Some([
+        stage(host, up, true),
+        stage(layers.leaders, across, false),
+        stage(host, down, true),
+    ])
+}
+
+/// This rank's view of the two layers, for one root.
+struct Layers<'a> {
+    hosts: &'a Hosts,
+    /// This host's leader, as an index in the host's team.
+    leader: Rank,
+    /// The leaders, if this rank is one.
+    leaders: Option<Team<'a>>,
+    /// The root, as an index among the leaders.
+    root_host: Rank,
+}
+
+impl<'a> Layers<'a> {
+    fn new(venue: &'a Venue, call: &'a CollectiveCall<'_>, root: Rank) -> Layers<'a> {
+        let hosts = venue.hosts();
+        let leaders = call.listed(&hosts.lowest, hosts.home);
+        let host_of = |rank: Rank| {
+            leaders
+                .runtime()
+                .host_of(venue.members().peer(rank.index()))
+        };
+        let root_host = (hosts
+            .lowest
+            .iter()
+            .position(|&rank| host_of(rank) == host_of(root)))
+        .expect("every host has a lowest rank");
+        let leader = hosts
+            .local
+            .iter()
+            .position(|&rank| rank == root)
+            .unwrap_or(0);
+        Layers {
+            hosts,
+            leader: Rank::at(leader),
+            leaders: (hosts.me == leader).then(|| leaders.with_substitute(root_host, root)),
+            root_host: Rank::at(root_host),
+        }
+    }
+
+    fn release(&self, buffer: &Buffer) -> Collective {
+        Broadcast {
+            buffer: buffer.clone(),
+            root: self.leader,
+        }
+    }
+
+    /// Reduces the host's vectors into the leader's `recv`.
+    fn collect(&self, send: &Option<Buffer>, recv: &Buffer, op: &Op) -> Collective {
+        Reduce {
+            send: send.clone(),
+            recv: recv.clone(),
+            op: op.clone(),
+            root: self.leader,
+        }
+    }
+
+    fn reduce(&self, send: &Option<Buffer>, recv: &Buffer, op: &Op) -> [Option<Collective>; 3] {
+        let partial = match send {
+            Some(send) if self.leaders.is_some() && self.hosts.home != self.root_host.index() => {
+                scratch::like(send)
+            }
+            _ => recv.clone(),
+        };
+        let up = self.collect(send, &partial, op);
+        let across = Reduce {
+            send: None,
+            recv: partial,
+            op: op.clone(),
+            root: self.root_host,
+        };
+        [Some(up), Some(across), None]
+    }
+
+    fn allgather(
+        &self,
+        send: &Option<Buffer>,
+        recv: &Buffer,
+        ranks: usize,
+    ) -> [Option<Collective>; 3] {
+        let Hosts {
+            local,
+            me,
+            lowest,
+            home,
+            ..
+        } = self.hosts;
+        let cuts = Cuts::balanced(recv.count(), ranks);
+        let blocks_of = |host: usize| {
+            let end = lowest.get(host + 1).map_or(ranks, |next| next.index());
+            cuts.span(recv, lowest[host].index()..end)
+        };
+        let in_place = || {
+            self.leaders
+                .is_none()
+                .then(|| cuts.block(recv, local[*me].index()))
+        };
+        let up = Gather {
+            send: send.clone().or_else(in_place),
+            recv: blocks_of(*home),
+            root: self.leader,
+        };
+        let across = (self.leaders.is_some()).then(|| Allgatherv {
+            send: None,
+            recv: (0..lowest.len()).map(blocks_of).collect(),
+        });
+        [Some(up), across, Some(self.release(recv))]
+    }
+}

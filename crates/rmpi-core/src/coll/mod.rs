@@ -1,0 +1,27 @@
+//! Collective operations. It knows channels and buffers, and no transport.
+//!
+//! A [`Collective`] is a value that all three forms share. `forms` checks it and gives it its place
+//! in the communicator's order, `hierarchy` cuts it into stages within and between hosts, `choice`
+//! picks an algorithm for each stage, and the `algorithms` are `async fn`s over a `Team`.
+//! In the blocking form, the ranks of one host meet in `shared` memory instead where they can.
+
+mod algorithms;
+mod blocks;
+mod check;
+mod choice;
+mod collective;
+mod dispatch;
+mod forms;
+mod hierarchy;
+mod inter;
+mod neighborhood;
+mod scratch;
+mod shared;
+mod team;
+mod venue;
+pub(crate) mod words;
+
+pub use collective::Collective;
+pub use forms::PersistentCollective;
+pub(crate) use team::CollectiveCall;
+pub(crate) use venue::Venue;

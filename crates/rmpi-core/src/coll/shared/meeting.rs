@@ -1,0 +1,292 @@
+//! One collective's steps on a board: when a slot may be written, and how a rank waits.
+//!
+//! A waiting rank spins for a while and then sleeps in a receive from the rank that it waits for,
+//! which sends it an empty message. So it sleeps, notices a lost peer and shows in a hang report
+//! just as any receiver does.
+//!
+//! Ranks that disagree on the size would disagree on the number of steps. So a collective that takes
+//! more than one heeds every rank's first notice, and all stop there unless the notices agree.
+
+use std::hint::spin_loop;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::time::{Duration, Instant};
+
+use rmpi_datatype::Buffer;
+use rmpi_job::settings::Family;
+
+use super::board::{Board, Notice, SLOTS};
+use crate::coll::team::Team;
+use crate::{Error, ErrorClass, Mode, Tag};
+
+pub(super) const SETUP_TAG: Tag = Tag(Tag::MAX.0 - 1);
+const WAKE_TAG: Tag = Tag::MAX;
+
+/// The label of a rank on which an earlier stage has failed.
+const SPOILT: u16 = u16::MAX;
+
+/// Why a board was abandoned.
+const BEREAVED: u32 = 1;
+const REVOKED: u32 = 2;
+
+/// Looks at a stamp between two turns of the engine.
+const SPINS: u32 = 128;
+/// Times that a rank on a crowded host gives up its CPU between two turns of the engine.
+const YIELDS: u32 = 8;
+
+/// Why a collective leaves the board before its end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// The reason is in the call.
+    Failed,
+    /// The ranks agree, and messages are faster at this size.
+    UseMessages,
+}
+
+pub(super) type Outcome = Result<(), Stop>;
+
+pub(super) struct Meeting<'a> {
+    pub board: &'a mut Board,
+    pub team: &'a Team<'a>,
+    notice: Notice,
+}
+
+impl<'a> Meeting<'a> {
+    #[inline]
+    pub fn new(board: &'a mut Board, team: &'a Team<'a>) -> Meeting<'a> {
+        Meeting {
+            board,
+            team,
+            notice: Notice {
+                label: SPOILT,
+                bytes: 0,
+            },
+        }
+    }
+
+    /// Says what this rank is here for. `bytes` must be the same on all ranks.
+    #[inline]
+    pub fn open(&mut self, family: Family, root: usize, bytes: usize) -> Outcome {
+        if self.board.hall().abandoned.load(Relaxed) != 0 {
+            return Err(self.fail_as_abandoned());
+        }
+        if !self.team.call.has_failed() {
+            self.notice = Notice {
+                label: (family as u16) << 8 | root as u16,
+                bytes,
+            };
+        }
+        Ok(())
+    }
+
+    /// Enters the next step, once this rank's slot for it is free.
+    #[inline]
+    pub fn advance(&mut self) -> Outcome {
+        self.board.step += 1;
+        if self.board.step >= self.board.horizon + SLOTS {
+            // Asking for more than is needed makes asking rare.
+            let step = self.board.step - SLOTS / 2;
+            self.others()
+                .try_for_each(|rank| self.wait(rank, step).map(drop))?;
+            self.board.horizon = step;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn post(&self) {
+        self.board.post(self.notice);
+    }
+
+    /// The other ranks, starting after this one.
+    #[inline]
+    pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
+        (self.team.me + 1..self.team.size).chain(0..self.team.me)
+    }
+
+    /// Waits until `rank` has posted this step, with the same notice as this rank.
+    #[inline]
+    pub fn heed(&self, rank: usize) -> Outcome {
+        let theirs = self.wait(rank, self.board.step)?;
+        if theirs != self.notice || theirs.label == SPOILT {
+            return Err(self.disagree(rank, theirs));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn heed_all(&mut self) -> Outcome {
+        self.others().try_for_each(|rank| self.heed(rank))?;
+        self.board.horizon = self.board.step;
+        Ok(())
+    }
+
+    /// A step in which nothing is passed.
+    #[inline]
+    pub fn synchronize(&mut self) -> Outcome {
+        self.advance()?;
+        self.post();
+        self.heed_all()
+    }
+
+    /// The step of a rank that has nothing to give or take. Any rank that has will see the notice.
+    #[inline]
+    pub fn pass(&mut self) -> Outcome {
+        self.advance().map(|()| self.post())
+    }
+
+    #[inline]
+    fn wait(&self, rank: usize, step: u64) -> Result<Notice, Stop> {
+        let tries = if self.team.runtime().is_crowded() {
+            1
+        } else {
+            SPINS
+        };
+        for _ in 0..tries {
+            if let Some(notice) = self.board.notice(rank, step) {
+                return Ok(notice);
+            }
+            spin_loop();
+        }
+        self.wait_long(rank, step)
+    }
+
+    #[inline(never)]
+    fn wait_long(&self, rank: usize, step: u64) -> Result<Notice, Stop> {
+        self.wake_sleepers();
+        let runtime = self.team.runtime();
+        let (tries, pause): (u32, fn()) = if runtime.is_crowded() {
+            (YIELDS, std::thread::yield_now)
+        } else {
+            (SPINS, spin_loop)
+        };
+        let patience = Duration::from_micros(runtime.settings().spin_microseconds);
+        let mut since = None;
+        loop {
+            for _ in 0..tries {
+                pause();
+                if let Some(notice) = self.board.notice(rank, step) {
+                    return Ok(notice);
+                }
+            }
+            // A simulated rank has no job, and must not look at a clock.
+            if runtime.job().is_some()
+                && since.get_or_insert_with(Instant::now).elapsed() < patience
+            {
+                runtime.progress();
+            } else {
+                self.sleep(rank, step)?;
+            }
+        }
+    }
+
+    /// Announces, fences, looks again and sleeps. Whoever clears the announcement owes the message.
+    #[cold]
+    fn sleep(&self, rank: usize, step: u64) -> Outcome {
+        let (hall, call) = (self.board.hall(), self.team.call);
+        let announcement = &hall.awaits[self.team.me];
+        announcement.store(rank as u32 + 1, SeqCst);
+        hall.sleepers.fetch_add(1, SeqCst);
+        fence(SeqCst);
+        let has_posted = self.board.notice(rank, step).is_some();
+        let is_abandoned = hall.abandoned.load(SeqCst) != 0;
+        let mut woken = Ok(());
+        if !(has_posted || is_abandoned) || announcement.swap(0, SeqCst) == 0 {
+            let wake = call.beside(WAKE_TAG);
+            self.team
+                .runtime()
+                .block_on(self.team.within(&wake).recv(rank, &Buffer::empty()));
+            woken = wake.outcome();
+        }
+        hall.sleepers.fetch_sub(1, SeqCst);
+        if self.board.notice(rank, step).is_some() {
+            return Ok(());
+        }
+        if let Err(error) = woken {
+            hall.abandoned.store(
+                if error.class() == ErrorClass::Revoked {
+                    REVOKED
+                } else {
+                    BEREAVED
+                },
+                SeqCst,
+            );
+            call.fail(error);
+            return Err(Stop::Failed);
+        }
+        if is_abandoned {
+            Err(self.fail_as_abandoned())
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Must follow this rank's posts before it waits long or leaves. It is put off until then because
+    /// its fence costs a cache miss right after a post.
+    #[inline]
+    pub fn wake_sleepers(&self) {
+        fence(SeqCst);
+        if self.board.hall().sleepers.load(SeqCst) != 0 {
+            self.send_wakes();
+        }
+    }
+
+    #[cold]
+    fn send_wakes(&self) {
+        let (awaits, me) = (&self.board.hall().awaits, self.team.me as u32 + 1);
+        for rank in self.others() {
+            if awaits[rank].compare_exchange(me, 0, SeqCst, SeqCst).is_ok() {
+                // A sleeper that cannot be reached has failed or been revoked, and sleeps no more.
+                let channel = self.team.call.channel();
+                drop(channel.send(
+                    &Buffer::empty(),
+                    self.team.rank(rank),
+                    WAKE_TAG,
+                    Mode::Standard,
+                ));
+            }
+        }
+    }
+
+    #[cold]
+    fn disagree(&self, rank: usize, theirs: Notice) -> Stop {
+        let name = self.team.rank(rank);
+        let error = match theirs.label {
+            SPOILT => Error::new(
+                ErrorClass::Count,
+                format!("the collective has failed on rank {name}"),
+            ),
+            label if label != self.notice.label => Error::new(
+                ErrorClass::NotSame,
+                format!("rank {name} called another collective here, or named another root"),
+            ),
+            _ => Error::new(
+                if theirs.bytes > self.notice.bytes {
+                    ErrorClass::Truncate
+                } else {
+                    ErrorClass::Count
+                },
+                format!(
+                    "rank {name} has {} bytes in this collective and this rank {}: their counts or datatypes disagree",
+                    theirs.bytes, self.notice.bytes
+                ),
+            ),
+        };
+        self.team.call.fail(error);
+        Stop::Failed
+    }
+
+    #[cold]
+    fn fail_as_abandoned(&self) -> Stop {
+        self.team
+            .call
+            .fail(match self.board.hall().abandoned.load(SeqCst) {
+                REVOKED => Error::new(ErrorClass::Revoked, "the communicator has been revoked"),
+                _ => Error::new(
+                    ErrorClass::ProcFailed,
+                    "a rank of the communicator has been lost",
+                ),
+            });
+        Stop::Failed
+    }
+}

@@ -1,0 +1,179 @@
+//! Blocking collectives among the ranks of one host, straight through memory that they share.
+//!
+//! `board` is that memory, `meeting` the order in which ranks use it, and `movement` and `reduction`
+//! the collectives. This file decides when a communicator gets a board, and what runs on it.
+
+mod board;
+mod meeting;
+mod movement;
+mod reduction;
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, TryLockError};
+
+use rmpi_datatype::Buffer;
+use rmpi_job::settings::{Family, Kind};
+
+use self::board::Board;
+use self::meeting::Meeting;
+use super::Collective::{self, *};
+use super::algorithms::{Reduction, broadcast};
+use super::team::Team;
+use super::words;
+use crate::{Error, ErrorClass, Segment};
+
+/// Every rank reads from every other, which stops paying with more ranks than this.
+const MOST_RANKS: usize = 64;
+
+/// A board costs a mapping and a descriptor. Later communicators use messages.
+const MOST_BOARDS: usize = 64;
+static BOARDS: AtomicUsize = AtomicUsize::new(0);
+
+/// A communicator's shared memory on this host, once it has been used enough to deserve some.
+#[derive(Default)]
+pub(super) struct SharedArea(Mutex<State>);
+
+enum State {
+    Unused { calls: u32 },
+    Ready(Board),
+    Refused,
+}
+
+impl Default for State {
+    fn default() -> State {
+        State::Unused { calls: 0 }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if let State::Ready(_) = self {
+            BOARDS.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl SharedArea {
+    /// Runs the collective among `host`, the communicator's ranks on this host, and says whether it
+    /// did. If not, they all go on with messages.
+    #[inline]
+    pub fn run(&self, host: &Team<'_>, collective: &Collective) -> bool {
+        if !(2..=MOST_RANKS).contains(&host.size) || !suits(host, collective) {
+            return false;
+        }
+        let mut state = match self.0.try_lock() {
+            Ok(state) => state,
+            Err(why) => {
+                host.call.fail(misuse(&why));
+                return true;
+            }
+        };
+        if let State::Unused { calls } = *state {
+            *state = count_or_set_up(host, calls);
+        }
+        let State::Ready(board) = &mut *state else {
+            return false;
+        };
+        let mut meeting = Meeting::new(board, host);
+        let outcome = match collective {
+            Barrier => movement::barrier(&mut meeting),
+            Broadcast { buffer, root } => movement::broadcast(&mut meeting, buffer, root.index()),
+            Allgather { send, recv } => movement::allgather(&mut meeting, send.as_ref(), recv),
+            Alltoall { send, recv } => movement::alltoall(&mut meeting, send.as_ref(), recv),
+            Reduce {
+                send,
+                recv,
+                op,
+                root,
+            } => reduction::reduce(
+                &mut meeting,
+                Reduction::new(send, recv, op),
+                Some(root.index()),
+            ),
+            Allreduce { send, recv, op } => {
+                reduction::reduce(&mut meeting, Reduction::new(send, recv, op), None)
+            }
+            _ => unreachable!("a {} does not suit a board", collective.name()),
+        };
+        meeting.wake_sleepers();
+        outcome != Err(meeting::Stop::UseMessages)
+    }
+}
+
+/// It depends on nothing that may differ between the ranks of a correct program, nor on the size.
+#[inline]
+fn suits(host: &Team<'_>, collective: &Collective) -> bool {
+    let family = match collective {
+        Barrier => Family::Barrier,
+        Broadcast { .. } => Family::Broadcast,
+        Allgather { .. } => Family::Allgather,
+        Alltoall { .. } => Family::Alltoall,
+        Reduce { send, recv, .. } if reduction::suits(send.as_ref().unwrap_or(recv)) => {
+            Family::Reduce
+        }
+        Allreduce { recv, .. } if reduction::suits(recv) => Family::Allreduce,
+        _ => return false,
+    };
+    host.runtime()
+        .settings()
+        .coll_algorithms
+        .forced(family)
+        .is_none()
+}
+
+#[cold]
+fn count_or_set_up(host: &Team<'_>, calls: u32) -> State {
+    let settings = host.runtime().settings();
+    if !settings.coll_shared || !settings.transports.allows(Kind::SharedMemory) {
+        return State::Refused;
+    }
+    if calls < settings.coll_shared_after {
+        return State::Unused { calls: calls + 1 };
+    }
+    // A fault of the collective in hand must not spoil this, nor the other way round.
+    let call = host.call.beside(meeting::SETUP_TAG);
+    match host
+        .runtime()
+        .block_on(agree_on_segment(host.within(&call)))
+    {
+        Some(segment) => {
+            BOARDS.fetch_add(1, Relaxed);
+            State::Ready(Board::new(segment, host.size, host.me))
+        }
+        None => State::Refused,
+    }
+}
+
+/// Either every rank gets the segment, or none.
+async fn agree_on_segment(host: Team<'_>) -> Option<Segment> {
+    let bytes = Board::bytes_for(host.size);
+    // Simulated ranks share one process, and so would share its allowance.
+    let has_room = BOARDS.load(Relaxed) < MOST_BOARDS || host.runtime().job().is_none();
+    let created = (has_room && host.me == 0)
+        .then(|| Segment::create(bytes).ok())
+        .flatten();
+    let ticket = created.as_ref().map(Segment::ticket).unwrap_or_default();
+    let announced = Buffer::from_vec(ticket.to_vec());
+    broadcast::binomial(host, &announced).await;
+
+    let segment = created.or_else(|| {
+        let announced = announced.to_vec().try_into().ok()?;
+        (has_room && announced != ticket).then(|| Segment::attach(&announced).ok())?
+    });
+    let segment = segment.filter(|segment| segment.len() >= bytes);
+    let votes = words::pool(host, [u64::from(segment.is_some())])
+        .await
+        .ok()?;
+    segment.filter(|_| !votes.contains(&[0]))
+}
+
+#[cold]
+fn misuse<T>(why: &TryLockError<T>) -> Error {
+    let message = match why {
+        TryLockError::WouldBlock => {
+            "two collectives were called at once on one communicator: give each thread its own duplicate"
+        }
+        TryLockError::Poisoned(_) => "an earlier collective on this communicator panicked half way",
+    };
+    Error::new(ErrorClass::Comm, message)
+}

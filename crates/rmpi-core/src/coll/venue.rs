@@ -1,0 +1,111 @@
+//! What a communicator keeps for its collectives: a channel, and their order.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use super::hierarchy::Hosts;
+use super::shared::SharedArea;
+use super::team::{CollectiveCall, Team};
+use crate::comm::COLLECTIVE_PLANE;
+use crate::{Channel, Context, Group, Members, Rank, Runtime, Tag};
+
+/// The tags of ordinary collectives cycle through this many, and those of persistent ones through
+/// the next as many.
+const TAG_CYCLE: u32 = (Tag::MAX.0 as u32 / 4 + 1).next_power_of_two();
+
+/// The channel reaches both groups of an intercommunicator, the one with the lower first process
+/// first. A rank's number on it is its *place*.
+pub(crate) struct Venue {
+    runtime: &'static Runtime,
+    channel: Channel,
+    members: Members,
+    place: usize,
+    local: Range<usize>,
+    remote: Range<usize>,
+    called: AtomicU32,
+    prepared: AtomicU32,
+    hosts: OnceLock<Hosts>,
+    pub(super) area: SharedArea,
+}
+
+impl Venue {
+    pub fn new(
+        runtime: &'static Runtime,
+        context: Context,
+        rank: Rank,
+        group: &Group,
+        remote: Option<&Group>,
+    ) -> Venue {
+        let (ours, theirs) = (group.size(), remote.map_or(0, Group::size));
+        let (everyone, local, remote) = match remote {
+            None => (group.clone(), 0..ours, 0..0),
+            Some(remote) if group.members().peer(0) < remote.members().peer(0) => {
+                (group.union(remote), 0..ours, ours..ours + theirs)
+            }
+            Some(remote) => (remote.union(group), theirs..theirs + ours, 0..theirs),
+        };
+        let (members, place) = (everyone.members().clone(), local.start + rank.index());
+        let context = context.plane(COLLECTIVE_PLANE);
+        Venue {
+            runtime,
+            channel: Channel::new(runtime, context, Rank::at(place), members.clone()),
+            members,
+            place,
+            local,
+            remote,
+            called: AtomicU32::new(0),
+            prepared: AtomicU32::new(0),
+            hosts: OnceLock::new(),
+            area: SharedArea::default(),
+        }
+    }
+
+    /// Takes the next place in the order of collectives, which is the same on every rank.
+    #[inline]
+    pub fn next_tag(&self) -> Tag {
+        Tag((self.called.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
+    }
+
+    /// A persistent collective keeps one tag for all its starts, so their order is free.
+    pub fn next_persistent_tag(&self) -> Tag {
+        Tag((TAG_CYCLE + self.prepared.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
+    }
+
+    #[inline]
+    pub fn call(&self, tag: Tag) -> CollectiveCall<'_> {
+        CollectiveCall::new(self.runtime, &self.channel, tag)
+    }
+
+    /// The processes, by place.
+    pub fn members(&self) -> &Members {
+        &self.members
+    }
+
+    pub fn local_places(&self) -> Range<usize> {
+        self.local.clone()
+    }
+
+    pub fn remote_places(&self) -> Range<usize> {
+        self.remote.clone()
+    }
+
+    #[inline]
+    pub fn everyone<'a>(&self, call: &'a CollectiveCall<'_>) -> Team<'a> {
+        call.span(0..self.members.len(), self.place)
+    }
+
+    pub fn local<'a>(&self, call: &'a CollectiveCall<'_>) -> Team<'a> {
+        call.span(self.local_places(), self.place - self.local.start)
+    }
+
+    pub fn remote<'a>(&self, call: &'a CollectiveCall<'_>) -> Team<'a> {
+        call.span(self.remote_places(), 0)
+    }
+
+    #[inline]
+    pub(super) fn hosts(&self) -> &Hosts {
+        self.hosts
+            .get_or_init(|| Hosts::new(self.runtime, &self.members, self.place))
+    }
+}
