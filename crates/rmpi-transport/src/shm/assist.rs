@@ -10,12 +10,9 @@
 //! 3. The sender reports each claimed chunk with `Release`. The receiver posts again only when all
 //!    of those have been reported.
 
-#[cfg(not(loom))]
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
-#[cfg(loom)]
-use loom::sync::atomic::AtomicU64;
+use super::AtomicU64;
 
 /// Serial number (16 bits), first free chunk (24) and one past the last free chunk (24).
 #[derive(Clone, Copy)]

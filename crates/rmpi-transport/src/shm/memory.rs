@@ -3,9 +3,9 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
 
+use super::AtomicU64;
 use super::assist::Board;
 use super::ring::INLINE_BYTES;
 use super::segment::{Segment, memory_file};
@@ -18,10 +18,8 @@ pub trait RingMemory {
 
     /// A power of two.
     fn data_capacity(&self) -> u32;
-    fn load_stamp(&self, cell: u32) -> u64;
-    fn store_stamp(&self, cell: u32, stamp: u64);
-    fn load_read_position(&self) -> u64;
-    fn store_read_position(&self, position: u64);
+    fn stamp(&self, cell: u32) -> &AtomicU64;
+    fn read_position(&self) -> &AtomicU64;
     fn write_cell(&self, cell: u32, head: Head, inline: Body<'_>);
     fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES]));
     fn write_data(&self, at: usize, piece: Body<'_>);
@@ -51,6 +49,7 @@ struct Cell {
 const CELLS_AT: usize = 1024;
 const DATA_AT: usize =
     (CELLS_AT + Mapped::CELLS as usize * size_of::<Cell>()).next_multiple_of(4096);
+#[cfg(not(loom))]
 const _: () = assert!(size_of::<Header>() <= CELLS_AT && size_of::<Cell>() == super::ring::LINE);
 
 pub struct Mapped {
@@ -92,12 +91,6 @@ impl Mapped {
     }
 
     #[inline]
-    fn stamp(&self, cell: u32) -> &AtomicU64 {
-        // SAFETY: the cell is in the mapping, and only its atomic is borrowed.
-        unsafe { &(*self.cell(cell)).stamp }
-    }
-
-    #[inline]
     fn data(&self, at: usize, len: usize) -> *mut u8 {
         assert!(at + len <= self.capacity as usize);
         self.segment.base().wrapping_add(DATA_AT + at)
@@ -113,23 +106,14 @@ impl RingMemory for Mapped {
     }
 
     #[inline]
-    fn load_stamp(&self, cell: u32) -> u64 {
-        self.stamp(cell).load(Acquire)
+    fn stamp(&self, cell: u32) -> &AtomicU64 {
+        // SAFETY: the cell is in the mapping, and only its atomic is borrowed.
+        unsafe { &(*self.cell(cell)).stamp }
     }
 
     #[inline]
-    fn store_stamp(&self, cell: u32, stamp: u64) {
-        self.stamp(cell).store(stamp, Release);
-    }
-
-    #[inline]
-    fn load_read_position(&self) -> u64 {
-        self.header().read_position.0.load(Acquire)
-    }
-
-    #[inline]
-    fn store_read_position(&self, position: u64) {
-        self.header().read_position.0.store(position, Release);
+    fn read_position(&self) -> &AtomicU64 {
+        &self.header().read_position.0
     }
 
     #[inline]

@@ -12,6 +12,8 @@ mod direct;
 mod ends;
 mod meeting;
 mod memory;
+#[cfg(all(loom, test))]
+mod models;
 mod ring;
 mod segment;
 
@@ -19,9 +21,13 @@ use std::collections::VecDeque;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+#[cfg(not(loom))]
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+#[cfg(loom)]
+use loom::sync::atomic::AtomicU64;
 use rustix::event::epoll;
 use rustix::process::{Resource, getrlimit, setrlimit};
 

@@ -10,6 +10,8 @@
 //!    `Acquire`, and only when it seems to have run out of room.
 //! 3. Both work out where a piece's data lies from the same lengths, so cells carry no offsets.
 
+use std::sync::atomic::Ordering::{Acquire, Release};
+
 use super::memory::RingMemory;
 use crate::{Body, Head};
 
@@ -123,7 +125,7 @@ impl<M: RingMemory> Writer<M> {
                 && after.data.wrapping_sub(read.data) <= capacity
         };
         fits(self.read) || {
-            self.read = Position::from_bits(self.memory.load_read_position());
+            self.read = Position::from_bits(self.memory.read_position().load(Acquire));
             fits(self.read)
         }
     }
@@ -158,7 +160,7 @@ impl<M: RingMemory> Writer<M> {
             frame.map(|(_, len)| len),
             piece.len(),
         );
-        self.memory.store_stamp(cell, stamp.0);
+        self.memory.stamp(cell).store(stamp.0, Release);
         self.written = after;
         true
     }
@@ -182,7 +184,7 @@ impl<M: RingMemory> Reader<M> {
 
     #[inline]
     fn next_stamp(&self) -> Option<Stamp> {
-        let stamp = self.memory.load_stamp(self.read.cells % M::CELLS);
+        let stamp = self.memory.stamp(self.read.cells % M::CELLS).load(Acquire);
         (stamp as u8 == self.read.lap::<M>()).then_some(Stamp(stamp))
     }
 
@@ -211,7 +213,7 @@ impl<M: RingMemory> Reader<M> {
         let tell = after.cells.wrapping_sub(self.told.cells) >= M::CELLS.div_ceil(4)
             || after.data.wrapping_sub(self.told.data) >= capacity / 8;
         if tell {
-            self.memory.store_read_position(after.bits());
+            self.memory.read_position().store(after.bits(), Release);
             self.told = after;
         }
         Some(tell)
