@@ -9,6 +9,7 @@ mod remote_memory;
 mod resequencer;
 pub mod shm;
 pub mod sim;
+mod roster;
 pub mod tcp;
 
 pub use contract::{Limits, Sink, Transport, TransportError, Urgency};

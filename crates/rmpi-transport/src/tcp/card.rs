@@ -2,6 +2,9 @@
 
 use std::net::{IpAddr, Ipv6Addr};
 
+use crate::Peer;
+use crate::roster::Roster;
+
 /// A card with this many addresses still fits one PMI value.
 pub const MAX_ADDRESSES: usize = 16;
 
@@ -15,6 +18,14 @@ pub struct Card {
 }
 
 impl Card {
+    pub const KEY: &str = "tcp";
+
+    pub fn of(peer: Peer, roster: &dyn Roster) -> Result<Card, String> {
+        Card::from_bytes(&roster.card(peer, Card::KEY)?).ok_or_else(|| {
+            "its address card cannot be read. Build every rank against the same rmpi".into()
+        })
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         let addresses = self.addresses.iter().flat_map(|address| match address {
             IpAddr::V4(address) => address.to_ipv6_mapped().octets(),

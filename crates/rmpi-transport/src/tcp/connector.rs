@@ -11,12 +11,13 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use rustix::time::{self, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags};
 
+use super::card::Card;
 use super::handshake::{Failure, Handshake};
 use super::interfaces::Interfaces;
 use super::listener::Listener;
-use super::roster::Roster;
 use super::{descriptors, liveness};
 use crate::auth::Identity;
+use crate::roster::Roster;
 use crate::{Peer, TransportError};
 
 const LISTENER: u64 = 0;
@@ -120,7 +121,7 @@ impl Connector {
 
     fn addresses(&mut self, peer: Peer) -> Result<Vec<SocketAddr>, String> {
         if !self.routes.contains_key(&peer) {
-            let candidates = self.interfaces.candidates(&self.roster.card(peer)?);
+            let candidates = self.interfaces.candidates(&Card::of(peer, self.roster)?);
             self.routes.insert(peer, candidates);
         }
         Ok(self.routes[&peer].clone())

@@ -3,16 +3,15 @@
 //! `interfaces` and `card` choose addresses, `connector` turns them into proven connections, and
 //! `link` moves frames over those. This file polls the links.
 
-mod card;
+pub(crate) mod card;
 mod connector;
-mod descriptors;
+pub(crate) mod descriptors;
 mod framing;
 mod handshake;
-mod interfaces;
+pub(crate) mod interfaces;
 mod link;
-mod listener;
+pub(crate) mod listener;
 mod liveness;
-mod roster;
 #[cfg(test)]
 mod tests;
 
@@ -24,13 +23,13 @@ use rmpi_job::{Job, Settings};
 use rustix::event::{Timespec, epoll};
 
 use crate::auth::Identity;
+use crate::roster::Roster;
 use crate::{Body, Head, Limits, Peer, Sink, Transport, TransportError, Urgency};
 use card::Card;
 use connector::{Connector, Outcome};
 use interfaces::Interfaces;
 use link::{Link, Tally};
 use listener::Listener;
-use roster::Roster;
 
 /// Asking first costs a round trip, which only a message this long can hide.
 const EAGER_BYTES: usize = 4 << 20;
@@ -47,7 +46,7 @@ pub fn open(job: &'static Job) -> Result<Box<dyn Transport>, TransportError> {
     let identity = Identity::new(job.id(), job.secret(), Peer(job.rank()), job.size());
     let one_host = job.hosts().iter().all(|&host| host == 0);
     let opened = Tcp::listen(identity, job.settings(), one_host, job).and_then(|(tcp, card)| {
-        let published = job.publish(roster::CARD_KEY, &card.to_bytes());
+        let published = job.publish(Card::KEY, &card.to_bytes());
         published.map_err(|error| error.to_string())?;
         Ok(tcp)
     });

@@ -12,8 +12,8 @@ use crate::Packer;
 struct Cards(Mutex<HashMap<Peer, Card>>);
 
 impl Roster for Cards {
-    fn card(&self, peer: Peer) -> Result<Card, String> {
-        Ok(self.0.lock().unwrap()[&peer].clone())
+    fn card(&self, peer: Peer, _: &str) -> Result<Vec<u8>, String> {
+        Ok(self.0.lock().unwrap()[&peer].to_bytes())
     }
 
     fn describe(&self, peer: Peer) -> String {
@@ -180,7 +180,7 @@ impl Pair {
     }
 
     fn port(&self, rank: u32) -> u16 {
-        self.cards.card(Peer(rank)).unwrap().port
+        Card::of(Peer(rank), self.cards).unwrap().port
     }
 }
 
