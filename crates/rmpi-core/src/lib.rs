@@ -10,10 +10,16 @@ mod p2p;
 mod runtime;
 
 pub use coll::{Collective, PersistentCollective};
-pub use comm::{Cartesian, Comm, DistributedGraph, Edge, Graph, Group, Similarity, Topology, balanced_dimensions};
+pub use comm::{
+    Cartesian, Comm, DistributedGraph, Edge, Graph, Group, Similarity, Topology,
+    balanced_dimensions,
+};
 pub use error::{Error, ErrorClass, Result};
 pub use ids::{Context, Rank, Tag};
-pub use p2p::{Channel, Completer, Members, Message, Mode, Request, Status};
+pub use p2p::{
+    Channel, Completer, Completion, Members, Message, Mode, Persistent, Request, State, Status,
+    Turn,
+};
 pub use rmpi_transport::shm::{Allocation, Segment, Ticket};
 pub use rmpi_transport::{Direction, Peer};
 pub use runtime::{Call, CallGuard, Exposure, Runtime, Site, WindowKey};

@@ -113,6 +113,16 @@ impl PersistentCollective {
         Ok(self.0.comm.spawn(self.perform()?))
     }
 
+    /// Starts it on other buffers, for a caller whose buffers may move between starts and who has
+    /// waited for the last one.
+    pub fn start_with(&self, collective: Collective) -> Result<Request> {
+        let (comm, tag) = (self.0.comm.clone(), self.0.tag);
+        check(&comm, &collective)?;
+        comm.enter(&collective, Some(tag))?;
+        let work = async move { comm.execute_tagged(tag, &collective).await };
+        Ok(self.0.comm.spawn(work))
+    }
+
     /// One start, as [`Comm::perform`] would make it.
     pub fn perform(&self) -> Result<impl Future<Output = Result<()>> + Send + 'static + use<>> {
         let prepared = Arc::clone(&self.0);

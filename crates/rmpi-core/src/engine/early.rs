@@ -86,6 +86,20 @@ pub struct Claimed {
 }
 
 impl Claimed {
+    /// A message that has been received, to be restored.
+    pub fn received(key: Key, order: Order, from: Peer, payload: Vec<u8>) -> Self {
+        let contents = Contents::Copied(payload.into());
+        Self {
+            key,
+            order,
+            envelope: Envelope { from, contents },
+        }
+    }
+
+    pub fn order(&self) -> Order {
+        self.order
+    }
+
     pub fn status(&self) -> Status {
         self.key.status(self.envelope.contents.size())
     }
@@ -204,6 +218,15 @@ impl Protocol {
         Ok(self
             .find_early(senders, pattern)?
             .map(|place| self.remove_early(place)))
+    }
+
+    /// The order of the oldest message that fits, or else one that suits the next to arrive.
+    pub fn order_of_next(&mut self, pattern: Key) -> Order {
+        let queue = &mut self.early.queue;
+        match queue.first_match(pattern) {
+            Some(place) => queue.order(place),
+            None => queue.reserve_order(),
+        }
     }
 
     /// An operation that ends once a message that fits has arrived.

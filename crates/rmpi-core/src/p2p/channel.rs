@@ -132,6 +132,19 @@ impl Channel {
         receive.wait()
     }
 
+    /// Sends a copy of `buffer` while receiving into it.
+    pub fn sendrecv_replace(
+        &self,
+        buffer: &Buffer,
+        to: Rank,
+        send_tag: Tag,
+        from: Rank,
+        receive_tag: Tag,
+    ) -> Result<Status> {
+        let outgoing = Buffer::from_vec(buffer.to_vec());
+        self.sendrecv(&outgoing, to, send_tag, buffer, from, receive_tag)
+    }
+
     /// Checks a destination and tag as a send would, for calls that send later.
     pub fn check_send(&self, to: Rank, tag: Tag) -> Result<()> {
         self.address(to, tag).map(drop)

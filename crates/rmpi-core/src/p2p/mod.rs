@@ -1,13 +1,17 @@
 //! Point-to-point calls: they check their arguments, hand the work to the engine and wait for it.
 
 mod channel;
+mod completion;
 mod members;
+mod persistent;
 mod probe;
 mod request;
 mod status;
 
 pub use channel::{Channel, Mode};
+pub use completion::{Completion, State};
 pub use members::Members;
-pub use probe::Message;
+pub use persistent::Persistent;
+pub use probe::{Message, Turn};
 pub use request::{Completer, Request};
 pub use status::Status;

@@ -2,7 +2,7 @@
 
 use rmpi_datatype::Buffer;
 
-use crate::engine::{Claimed, Started};
+use crate::engine::{Claimed, Key, Order, Started};
 use crate::{Channel, Rank, Request, Result, Runtime, Status, Tag};
 
 /// A message taken out of matching, which only its holder can receive.
@@ -13,7 +13,15 @@ pub struct Message {
     claimed: Option<Claimed>,
 }
 
+/// A message's place among those that wait, to which [`Channel::give_back`] returns it.
+#[derive(Clone, Copy, Debug)]
+pub struct Turn(Option<Order>);
+
 impl Message {
+    pub fn turn(&self) -> Turn {
+        Turn(self.claimed.as_ref().map(Claimed::order))
+    }
+
     /// What a probe of [`Rank::NULL`] finds.
     pub fn null(runtime: &'static Runtime) -> Self {
         Self {
@@ -78,6 +86,24 @@ impl Channel {
     /// [`Channel::mprobe`] as a future. Dropping it loses nothing.
     pub async fn message(&self, from: Rank, tag: Tag) -> Result<Message> {
         self.watch(from, tag, Self::claim).await
+    }
+
+    /// The turn of the message that a receive posted now would get.
+    pub fn next_turn(&self, from: Rank, tag: Tag) -> Result<Turn> {
+        let order = |(_, pattern)| self.runtime().engine().protocol.order_of_next(pattern);
+        Ok(Turn(self.pattern(from, tag)?.map(order)))
+    }
+
+    /// Makes a message that was received whole, and is no longer wanted, receivable again.
+    /// A status without a message has no effect.
+    pub fn give_back(&self, turn: Turn, status: Status, payload: Vec<u8>) {
+        if let Turn(Some(order)) = turn
+            && let Some(from) = self.destinations().get(status.source.index())
+            && !status.cancelled
+        {
+            let key = Key::new(self.context(), status.source, status.tag);
+            (self.runtime().engine()).restore(Claimed::received(key, order, from, payload));
+        }
     }
 
     fn peek(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {

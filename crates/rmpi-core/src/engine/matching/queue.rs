@@ -141,6 +141,12 @@ impl<T> Queue<T> {
         )
     }
 
+    /// An order after every present entry and before every later one.
+    pub fn reserve_order(&mut self) -> Order {
+        self.next_order += 1;
+        Order(self.next_order - 1)
+    }
+
     /// Puts a removed entry back where it was.
     pub fn restore(&mut self, key: Key, order: Order, value: T) {
         self.indexes = Default::default();

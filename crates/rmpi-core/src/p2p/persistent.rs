@@ -1,0 +1,86 @@
+//! Requests that are set up once and started many times.
+
+use rmpi_datatype::Buffer;
+
+use super::{Completion, State};
+use crate::{
+    Channel, Error, ErrorClass, Mode, PersistentCollective, Rank, Request, Result, Status, Tag,
+};
+
+/// A way to start an operation, and the operation that it last started.
+pub struct Persistent {
+    begin: Box<dyn FnMut() -> Result<Request> + Send>,
+    active: Option<Request>,
+}
+
+impl Persistent {
+    pub fn with(begin: impl FnMut() -> Result<Request> + Send + 'static) -> Self {
+        Self {
+            begin: Box::new(begin),
+            active: None,
+        }
+    }
+
+    pub fn send(channel: &Channel, buffer: Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Self> {
+        channel.check_send(to, tag)?;
+        let channel = channel.clone();
+        Ok(Self::with(move || channel.isend(&buffer, to, tag, mode)))
+    }
+
+    pub fn recv(channel: &Channel, buffer: Buffer, from: Rank, tag: Tag) -> Result<Self> {
+        channel.check_receive(from, tag)?;
+        let channel = channel.clone();
+        Ok(Self::with(move || channel.irecv(&buffer, from, tag)))
+    }
+
+    pub fn collective(collective: PersistentCollective) -> Self {
+        Self::with(move || collective.start())
+    }
+
+    pub fn start(&mut self) -> Result<()> {
+        if self.is_active() {
+            let message =
+                "the persistent request is still active: wait for it before starting it again";
+            return Err(Error::new(ErrorClass::Request, message));
+        }
+        self.active = Some((self.begin)()?);
+        Ok(())
+    }
+
+    /// Whether it has been started and its outcome not yet taken.
+    pub fn is_active(&self) -> bool {
+        self.active.is_some()
+    }
+
+    pub fn active(&self) -> Option<&Request> {
+        self.active.as_ref()
+    }
+
+    /// Hands over the started operation, which makes this inactive.
+    pub fn take(&mut self) -> Option<Request> {
+        self.active.take()
+    }
+
+    /// An inactive request gives an empty status at once.
+    pub fn wait(&mut self) -> Result<Status> {
+        self.take().map_or(Ok(Status::EMPTY), Request::wait)
+    }
+
+    pub fn test(&mut self) -> Option<Result<Status>> {
+        let outcome = (self.active.as_mut()).map_or(Some(Ok(Status::EMPTY)), Request::test)?;
+        self.active = None;
+        Some(outcome)
+    }
+
+    pub fn cancel(&self) {
+        if let Some(request) = &self.active {
+            request.cancel();
+        }
+    }
+}
+
+impl Completion for Persistent {
+    fn state(&self) -> State {
+        self.active.state()
+    }
+}
