@@ -1,1 +1,102 @@
-//! Safe, fast MPI message passing over RDMA, shared memory and TCP.
+//! MPI's message passing in safe Rust, over RDMA, shared memory and TCP, with no C library.
+//!
+//! ```
+//! use rmpi::op::Sum;
+//!
+//! fn main() -> rmpi::Result<()> {
+//!     let world = rmpi::init()?;
+//!     let (rank, size) = (world.rank(), world.size());
+//!
+//!     let mut from_left = 0;
+//!     world.sendrecv(&rank, (rank + 1) % size, &mut from_left, (rank + size - 1) % size)?;
+//!     assert_eq!(world.allreduce(&from_left, Sum)?, (0..size).sum());
+//!
+//!     let greeting = format!("hello from rank {rank}");
+//!     if let Some(greetings) = world.gather_objects(&greeting, 0)? {
+//!         println!("{greetings:#?}");
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! Start it with `rmpirun -n 4 PROGRAM`. With no launcher it is rank 0 of 1.
+//!
+//! | To | See |
+//! |---|---|
+//! | send, receive, and call collectives | [`Communicator`] |
+//! | name a rank and a tag | [`Destination`], [`Source`] |
+//! | send structs, columns and subarrays | [`Datatype`], [`Data`], [`Shape`] |
+//! | send any serde value | [`Communicator::send_object`] |
+//! | reduce | [`op`] |
+//! | overlap communication on borrowed buffers | [`Communicator::scope`] |
+//! | await communication | [`Request`] |
+//! | make any operation non-blocking, in place or persistent | [`Communicator::prepare`] |
+//! | arrange ranks | [`Group`], [`Cartesian`], [`Communicator::split`] |
+//! | know what cannot go wrong | [`safety`] |
+//!
+//! This crate only converts arguments and tracks who owns a buffer. MPI's semantics are in
+//! `rmpi-core`, which the C interface shares.
+
+#![warn(missing_docs)]
+
+mod address;
+mod collective;
+mod communicator;
+mod data;
+mod group;
+mod message;
+mod object;
+pub mod op;
+mod operation;
+mod p2p;
+mod panic;
+mod persistent;
+mod request;
+mod request_set;
+pub mod safety;
+mod scope;
+mod status;
+mod topology;
+mod world;
+
+pub use address::{Any, Destination, Root, Source};
+pub use collective::Ragged;
+pub use communicator::Communicator;
+pub use data::{
+    Data, DataMut, Datatype, Dense, Disjoint, Located, Memory, Partition, Shape, View, ViewMut,
+};
+pub use group::Group;
+#[cfg(feature = "half")]
+pub use half::{bf16, f16};
+pub use message::Message;
+#[cfg(feature = "complex")]
+pub use num_complex::Complex;
+pub use object::OBJECT_LIMIT;
+pub use operation::{Input, Operation, Output, Prepare};
+pub use panic::catch_panic;
+pub use persistent::Persistent;
+pub use request::{Report, Request};
+pub use request_set::{RequestSet, Wait, wait_all};
+pub use rmpi_core::{Error, ErrorClass, Similarity};
+/// Where the bytes of an item lie: MPI's derived datatype, with every one of its constructors.
+/// Start from [`Datatype::layout`], and apply the result to a slice with [`Shape::from_layout`].
+pub use rmpi_datatype::Datatype as Layout;
+pub use rmpi_datatype::{DatatypeError as LayoutError, Distribution, ExactSum, Order};
+pub use rmpi_macros::Datatype;
+pub use scope::{Borrowed, Pending, Scope};
+pub use status::Status;
+pub use topology::{Cartesian, Edge, Graph, balanced_dimensions};
+pub use world::{finalize, init};
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What the code of `#[derive(Datatype)]` calls.
+#[doc(hidden)]
+pub mod derive {
+    pub use crate::data::{cached_layout, struct_layout};
+}
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/guide.md")]
+struct Guide;

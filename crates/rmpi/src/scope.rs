@@ -1,0 +1,254 @@
+//! Operations in flight on borrowed buffers.
+//!
+//! The scope holds every request and waits for it on exit. A handle is only an index, so dropping
+//! or forgetting one changes nothing.
+#![allow(unsafe_code)]
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+use crate::{
+    Communicator, Data, DataMut, Destination, Report, Result, Source, Status, panic, world,
+};
+
+/// A stretch of code within which operations may use borrowed buffers. See
+/// [`Communicator::scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    comm: &'env Communicator,
+    slots: RefCell<Slots>,
+    // As in `std::thread::Scope`, neither lifetime may shrink.
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+/// An operation in flight in a [`Scope`]. If it is dropped, the scope waits for the operation.
+pub struct Pending<'scope, B, R = ()> {
+    slots: &'scope RefCell<Slots>,
+    index: usize,
+    /// Hidden, since a live `&mut` would claim that nothing else writes the buffer.
+    buffers: MaybeUninit<B>,
+    report: PhantomData<fn() -> R>,
+}
+
+/// The buffers of an operation that can start in a [`Scope`]: references.
+///
+/// # Safety
+/// What it dereferences to stays in place when it is moved or forgotten.
+#[diagnostic::on_unimplemented(
+    message = "an operation in a scope borrows its buffers, but `{Self}` owns one",
+    note = "pass references, or use `start()` for owned buffers"
+)]
+pub unsafe trait Borrowed {}
+
+// SAFETY: it has no buffer.
+unsafe impl Borrowed for () {}
+// SAFETY: the referent is borrowed for the reference's lifetime.
+unsafe impl<D: ?Sized> Borrowed for &D {}
+// SAFETY: the referent is borrowed for the reference's lifetime.
+unsafe impl<D: ?Sized> Borrowed for &mut D {}
+// SAFETY: it holds for each half.
+unsafe impl<S: Borrowed, R: Borrowed> Borrowed for (S, R) {}
+
+#[derive(Default)]
+struct Slots {
+    requests: Vec<Option<rmpi_core::Request>>,
+    vacant: Vec<usize>,
+}
+
+thread_local! {
+    /// The emptied slots of the thread's last scope, so that the next allocates nothing.
+    static SPARE: Cell<Slots> = Cell::default();
+}
+
+/// # Overlapping
+impl Communicator {
+    /// Runs `body`, in which operations may start on borrowed buffers, and waits for them all.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?;
+    /// # let (left, right) = (world.rank(), world.rank());
+    /// let mut row = [0, 1, 2, 3, 0];
+    /// let [left_ghost, first, middle, last, right_ghost] = &mut row;
+    /// world.scope(|scope| {
+    ///     scope.recv(left_ghost, (left, 0))?;
+    ///     scope.recv(right_ghost, (right, 1))?;
+    ///     scope.send(last, (right, 0))?;
+    ///     scope.send(first, (left, 1))?;
+    ///     *middle *= 10; // work on the rest while the messages travel
+    ///     Ok(())
+    /// })?;
+    /// assert_eq!(row, [3, 1, 20, 3, 1]);
+    /// # rmpi::Result::Ok(())
+    /// ```
+    ///
+    /// The result is the first error of `body` or of an operation. After an error, what has not yet
+    /// been matched is cancelled. A panic that leaves `body` with operations in flight ends the job.
+    #[inline]
+    #[track_caller]
+    pub fn scope<'env, T>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T>,
+    ) -> Result<T> {
+        let scope = Scope {
+            comm: self,
+            slots: RefCell::new(SPARE.try_with(Cell::take).unwrap_or_default()),
+            scope: PhantomData,
+            env: PhantomData,
+        };
+        let _guard = EndJobIfInFlight(&scope.slots);
+        let outcome = body(&scope);
+        let _call = self.enter("scope");
+        let finished = scope.slots.borrow_mut().finish_all(outcome.is_err());
+        // While the thread is exiting there is no next scope to spare an allocation.
+        let _ = SPARE.try_with(|spare| spare.set(scope.slots.take()));
+        outcome.and_then(|value| finished.map(|()| value))
+    }
+}
+
+/// Lives in the frame of `scope`, where the program cannot forget it.
+struct EndJobIfInFlight<'a>(&'a RefCell<Slots>);
+
+impl Drop for EndJobIfInFlight<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0.borrow().requests.iter().any(Option::is_some) {
+            let reason = "a panic left a scope while its operations were using borrowed buffers";
+            panic::end_job(world::runtime(), reason);
+        }
+    }
+}
+
+impl Slots {
+    #[inline]
+    fn insert(&mut self, request: rmpi_core::Request) -> usize {
+        if let Some(index) = self.vacant.pop() {
+            self.requests[index] = Some(request);
+            return index;
+        }
+        self.requests.push(Some(request));
+        self.requests.len() - 1
+    }
+
+    fn finish_all(&mut self, failed: bool) -> Result<()> {
+        if failed {
+            self.cancel_all();
+        }
+        let mut first_error = None;
+        for index in 0..self.requests.len() {
+            if let Some(Err(error)) = self.requests[index].take().map(rmpi_core::Request::wait)
+                && first_error.is_none()
+            {
+                first_error = Some(error);
+                self.cancel_all();
+            }
+        }
+        self.requests.clear();
+        self.vacant.clear();
+        first_error.map_or(Ok(()), Err)
+    }
+
+    fn cancel_all(&self) {
+        (self.requests.iter().flatten()).for_each(rmpi_core::Request::cancel);
+    }
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// Starts a send on the scope's communicator. For any other operation or communicator, see
+    /// [`Operation::start_in`](crate::Operation::start_in).
+    #[inline]
+    #[track_caller]
+    pub fn send<D: Data + ?Sized>(
+        &'scope self,
+        data: &'scope D,
+        to: impl Into<Destination>,
+    ) -> Result<Pending<'scope, &'scope D>> {
+        let _call = self.comm.enter("isend");
+        let (rank, tag) = to.into().to_core()?;
+        self.adopt(data, |data| {
+            // SAFETY: a send only reads, and the scope ends it within the borrow.
+            let buffer = unsafe { D::buffer(data) };
+            (self.comm.channel()).isend(&buffer, rank, tag, rmpi_core::Mode::Standard)
+        })
+    }
+
+    /// Starts a receive on the scope's communicator.
+    #[inline]
+    #[track_caller]
+    pub fn recv<D: DataMut + ?Sized>(
+        &'scope self,
+        data: &'scope mut D,
+        from: impl Into<Source>,
+    ) -> Result<Pending<'scope, &'scope mut D, Status>> {
+        let _call = self.comm.enter("irecv");
+        let (rank, tag) = from.into().to_core()?;
+        self.adopt(data, |data| {
+            // SAFETY: the scope ends the receive within the borrow.
+            (self.comm.channel()).irecv(&unsafe { D::buffer_mut(data) }, rank, tag)
+        })
+    }
+
+    /// Keeps `buffers` borrowed and untouched until the request from `start` has ended.
+    /// If `start` fails, it must have left nothing in flight.
+    #[inline]
+    pub(crate) fn adopt<B: Borrowed + 'scope, R>(
+        &'scope self,
+        buffers: B,
+        start: impl FnOnce(&mut B) -> Result<rmpi_core::Request>,
+    ) -> Result<Pending<'scope, B, R>> {
+        let mut buffers = MaybeUninit::new(buffers);
+        // SAFETY: it was just initialised.
+        let request = start(unsafe { buffers.assume_init_mut() })?;
+        Ok(Pending {
+            slots: &self.slots,
+            index: self.slots.borrow_mut().insert(request),
+            buffers,
+            report: PhantomData,
+        })
+    }
+}
+
+impl<B, R> Pending<'_, B, R> {
+    pub(crate) fn with_core<T>(&self, look: impl FnOnce(&rmpi_core::Request) -> T) -> T {
+        let slots = self.slots.borrow();
+        look((slots.requests[self.index].as_ref()).expect("only its handle empties a slot"))
+    }
+
+    /// Makes progress, and says whether [`wait`](Self::wait) would return at once.
+    pub fn test(&self) -> bool {
+        self.with_core(|request| world::runtime().test_all(&[request]))
+    }
+
+    /// Asks to cancel a receive, as [`Request::cancel`](crate::Request::cancel) does.
+    pub fn cancel(&self) {
+        self.with_core(rmpi_core::Request::cancel);
+    }
+}
+
+impl<B, R: Report> Pending<'_, B, R> {
+    /// Blocks until the operation is done, and gives the buffers back for further use in the scope,
+    /// with the status of a receive.
+    #[inline]
+    #[track_caller]
+    pub fn wait(self) -> Result<R::With<B>> {
+        let _call = world::enter("wait");
+        let mut slots = self.slots.borrow_mut();
+        slots.vacant.push(self.index);
+        let request = slots.requests[self.index].take();
+        drop(slots);
+        let status = request.expect("only its handle empties a slot").wait()?;
+        // SAFETY: `adopt` initialised them, and the operation has ended.
+        Ok(R::with(
+            unsafe { self.buffers.assume_init() },
+            Status(status),
+        ))
+    }
+}
+
+impl<B, R> fmt::Debug for Pending<'_, B, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let done = self.with_core(rmpi_core::Request::is_done);
+        f.debug_struct("Pending").field("done", &done).finish()
+    }
+}

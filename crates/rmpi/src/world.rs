@@ -1,0 +1,82 @@
+//! Joining the job and leaving it.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::panic::Location;
+use std::sync::OnceLock;
+use std::{process, ptr};
+
+use rmpi_core::{Comm, Runtime, Site};
+
+use crate::{Communicator, Result, panic};
+
+static WORLD: OnceLock<Result<Communicator>> = OnceLock::new();
+
+unsafe extern "C" {
+    /// glibc's `atexit` that also tells the exit status.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// Joins the job and returns the communicator of all its ranks. Further calls return it again.
+///
+/// There is nothing to keep alive. When the process exits with status 0, it completes its sends and
+/// waits for the other ranks. Any other status, such as that of a `main` that returns an error,
+/// ends the whole job, and so does a panic on any thread (but see [`catch_panic`]).
+///
+/// ```
+/// let world = rmpi::init()?;
+/// println!("rank {} of {} on {}", world.rank(), world.size(), world.host_name());
+/// # rmpi::Result::Ok(())
+/// ```
+///
+/// [`catch_panic`]: crate::catch_panic
+pub fn init() -> Result<Communicator> {
+    WORLD.get_or_init(join).clone()
+}
+
+/// Leaves the job now instead of at exit, waiting for the other ranks to do the same.
+/// Communicating afterwards is an error.
+pub fn finalize() -> Result<()> {
+    match WORLD.get() {
+        Some(Ok(world)) => world.runtime().finalize(),
+        _ => Ok(()),
+    }
+}
+
+/// The runtime of this process, for code that holds proof that [`init`] succeeded.
+#[inline]
+pub(crate) fn runtime() -> &'static Runtime {
+    match WORLD.get() {
+        Some(Ok(world)) => world.runtime(),
+        _ => unreachable!("requests and reductions come from communicators"),
+    }
+}
+
+/// Labels the thread's current call for hang reports and profiles, until the result is dropped.
+#[inline]
+#[track_caller]
+pub(crate) fn enter(name: &'static str) -> impl Sized + use<> {
+    runtime().enter(name, Site::Rust(Location::caller()))
+}
+
+fn join() -> Result<Communicator> {
+    let runtime = Runtime::start()?;
+    // A lone process leaves nobody waiting, and may be a test harness that has more to do.
+    if runtime.size() > 1 {
+        panic::end_job_on_panic(runtime);
+    }
+    let joiner = ptr::without_provenance_mut(process::id() as usize);
+    // SAFETY: the handler has the signature that glibc expects, and never dereferences its argument.
+    unsafe { on_exit(finalize_on_success, joiner) };
+    Ok(Communicator::new(Comm::world(runtime)))
+}
+
+extern "C" fn finalize_on_success(status: c_int, joiner: *mut c_void) {
+    // A forked child inherits the handler, but is no rank.
+    if status == 0
+        && joiner.addr() == process::id() as usize
+        && let Err(error) = finalize()
+    {
+        runtime().abort(1, &error.to_string());
+    }
+}

@@ -1,0 +1,163 @@
+//! Forgetting, failing and unwinding while operations are in flight. What must not compile is in
+//! the documentation of `rmpi::safety`.
+
+use std::ops::Deref;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::{mem, process, thread};
+
+use rmpi::{Communicator, ErrorClass, Result};
+
+use crate::{assert_fails, large};
+
+/// Data that tells, through the count of its `Arc`, whether it has been dropped.
+struct Watched(Arc<[u64]>);
+
+impl Deref for Watched {
+    type Target = [u64];
+
+    fn deref(&self) -> &[u64] {
+        &self.0
+    }
+}
+
+#[rmpi_test::test(ranks = 2)]
+fn forgotten_and_dropped_sends_keep_their_data(world: Communicator) -> Result<()> {
+    if world.rank() == 1 {
+        world.barrier()?;
+        assert_eq!(world.recv_vec::<u64>(0)?.0, large(1));
+        assert_eq!(world.recv_vec::<u64>(0)?.0, large(2));
+        return Ok(());
+    }
+    let (forgotten, dropped) = (Arc::from(large(1)), Arc::from(large(2)));
+    let send = |data| {
+        world
+            .prepare()
+            .send_synchronous(Watched(Arc::clone(data)), 1)
+    };
+    mem::forget(send(&forgotten).start()?);
+    drop(send(&dropped).start()?);
+    assert_eq!(Arc::strong_count(&dropped), 2, "freed while in flight");
+    world.barrier()?;
+    while Arc::strong_count(&dropped) > 1 {
+        thread::yield_now();
+    }
+    assert_eq!(Arc::strong_count(&forgotten), 2);
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 2)]
+fn a_send_dropped_just_before_exit_arrives(world: Communicator) -> Result<()> {
+    if world.rank() == 0 {
+        return world.isend(large(3), 1).map(drop);
+    }
+    thread::sleep(std::time::Duration::from_millis(100));
+    assert_eq!(world.recv_vec::<u64>(0)?.0, large(3));
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 2)]
+fn a_forgotten_receive_writes_no_reused_memory(world: Communicator) -> Result<()> {
+    if world.rank() == 1 {
+        world.barrier()?;
+        world.send_synchronous(&[u64::MAX; 64], 0)?;
+        return world.barrier();
+    }
+    mem::forget(world.irecv(vec![0u64; 64], 1)?);
+    let newcomers = vec![vec![0u64; 64]; 100];
+    world.barrier()?;
+    world.barrier()?;
+    assert!(newcomers.iter().flatten().all(|&word| word == 0));
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 2)]
+fn a_scope_waits_for_forgotten_handles(world: Communicator) -> Result<()> {
+    let peer = 1 - world.rank();
+    let (mine, mut theirs) = (large(world.rank() as u64), large(9));
+    world.scope(|scope| {
+        let handles = (scope.recv(&mut theirs, peer)?, scope.send(&mine, peer)?);
+        let _ = mem::ManuallyDrop::new(handles);
+        Ok(())
+    })?;
+    assert_eq!(theirs, large(peer as u64));
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 1)]
+fn an_error_withdraws_a_scopes_receives(world: Communicator) -> Result<()> {
+    let mut untouched = 0;
+    let outcome = world.scope(|scope| {
+        scope.recv(&mut untouched, 0)?;
+        scope.send(&1, 5).map(drop)
+    });
+    assert_fails(outcome, ErrorClass::Rank, "rank 5");
+    world.send(&7, 0)?;
+    assert_eq!((world.recv::<i32>(0)?.0, untouched), (7, 0));
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 2)]
+fn unwinding_past_owned_requests_loses_nothing(world: Communicator) -> Result<()> {
+    let peer = 1 - world.rank();
+    let unwound = rmpi::catch_panic(AssertUnwindSafe(|| -> Result<()> {
+        let _incoming = world.irecv(large(0), peer)?;
+        let _outgoing = world.isend(large(4), peer)?;
+        world.barrier()?;
+        panic!("on purpose");
+    }));
+    assert!(unwound.is_err());
+    assert_eq!(world.recv_vec::<u64>(peer)?.0, large(4));
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = [1, 2], fails_with = "a panic left a scope")]
+fn unwinding_out_of_a_scope_ends_the_job(world: Communicator) {
+    let _ = rmpi::catch_panic(AssertUnwindSafe(|| {
+        let mut buffer = 0;
+        world.scope(|scope| -> Result<()> {
+            scope.recv(&mut buffer, 0)?;
+            panic!("on purpose");
+        })
+    }));
+}
+
+#[rmpi_test::test(ranks = 2, fails_with = "the closure of a reduction panicked")]
+fn unwinding_out_of_a_reduction_ends_the_job(world: Communicator) {
+    let combine = |_: i32, _: i32| -> i32 { panic!("on purpose") };
+    let _ = rmpi::catch_panic(AssertUnwindSafe(|| world.allreduce(&1, combine)));
+}
+
+#[rmpi_test::test(ranks = 3, fails_with = "rank 2 ended the job: it panicked at")]
+fn a_panic_on_an_unjoined_thread_ends_the_job(world: Communicator) -> Result<()> {
+    if world.rank() == 2 {
+        thread::spawn(|| panic!("on purpose"));
+    }
+    world.recv::<u8>(rmpi::Any).map(drop)
+}
+
+#[rmpi_test::test(ranks = 2, fails_with = "rank 1 failed (exit status: 3)")]
+fn a_failing_exit_does_not_wait_for_the_others(world: Communicator) -> Result<()> {
+    if world.rank() == 1 {
+        process::exit(3);
+    }
+    world.barrier()
+}
+
+#[rmpi_test::test(ranks = 2)]
+fn calls_after_finalize_are_errors(world: Communicator) -> Result<()> {
+    let (copy, peer) = (world.duplicate()?, 1 - world.rank());
+    let request = world.irecv(0, peer)?;
+    let mut persistent = world.prepare().barrier().persistent()?;
+    rmpi::finalize()?;
+    assert!(copy.send(&0, peer).is_err() && copy.recv::<u8>(peer).is_err());
+    assert!(world.barrier().is_err() && world.duplicate().is_err());
+    assert!(
+        persistent
+            .start()
+            .and_then(|()| persistent.wait().map(drop))
+            .is_err()
+    );
+    assert!(request.wait().is_err());
+    rmpi::finalize()
+}
