@@ -236,7 +236,7 @@ impl Transport for Endpoint {
     }
 
     fn counts(&self) -> Vec<(&'static str, u64)> {
-        vec![("frames sent", self.frames_sent)]
+        vec![("frames_sent", self.frames_sent)]
     }
 }
 

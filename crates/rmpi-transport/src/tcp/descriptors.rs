@@ -27,7 +27,14 @@ pub fn socket(for_address: IpAddr) -> Result<OwnedFd> {
         IpAddr::V4(_) => AddressFamily::INET,
         IpAddr::V6(_) => AddressFamily::INET6,
     };
-    create(|| rustix::net::socket_with(family, SocketType::STREAM, SOCKET_FLAGS, None))
+    let socket =
+        create(|| rustix::net::socket_with(family, SocketType::STREAM, SOCKET_FLAGS, None))?;
+    if for_address.is_loopback() {
+        // Loopback cannot be congested, and a default that paces only adds delay. Any user may choose
+        // Reno; should that be refused, the default works too.
+        let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
+    }
+    Ok(socket)
 }
 
 pub fn explain(error: Errno) -> String {

@@ -1,13 +1,19 @@
 //! Frames in a stream of bytes: the body's length, the head, then the body. It does no I/O.
+//!
+//! The length's top bit marks a body that is lent, and asks for a receipt once all of it has been read.
 
 use crate::{Head, MAX_FRAME_BYTES, Peer, Sink};
 
 pub const PREFIX_BYTES: usize = 4 + Head::BYTES;
 
+pub const RECEIPT: [u8; PREFIX_BYTES] = [0xff; PREFIX_BYTES];
+const LENT: u32 = 1 << 31;
+
 #[inline]
-pub fn prefix(head: Head, len: usize) -> [u8; PREFIX_BYTES] {
+pub fn prefix(head: Head, len: usize, is_lent: bool) -> [u8; PREFIX_BYTES] {
+    let word = len as u32 | if is_lent { LENT } else { 0 };
     let mut prefix = [0; PREFIX_BYTES];
-    prefix[..4].copy_from_slice(&(len as u32).to_le_bytes());
+    prefix[..4].copy_from_slice(&word.to_le_bytes());
     prefix[4..].copy_from_slice(&head.to_bytes());
     prefix
 }
@@ -22,6 +28,16 @@ pub struct Deframer {
     /// The start of a prefix that the last piece ended in.
     torn: Vec<u8>,
     owed: usize,
+    /// Whether the latest frame was lent and has no receipt yet.
+    is_lent: bool,
+    has_receipt: bool,
+}
+
+/// No frame follows a loan until its receipt has arrived, so neither needs counting.
+pub struct Receipts {
+    /// The peer's loan has been read to its end.
+    pub due: bool,
+    pub arrived: bool,
 }
 
 impl Deframer {
@@ -29,6 +45,14 @@ impl Deframer {
     #[inline]
     pub fn owed(&self) -> usize {
         self.owed
+    }
+
+    #[inline]
+    pub fn take_receipts(&mut self) -> Receipts {
+        Receipts {
+            due: self.owed == 0 && std::mem::take(&mut self.is_lent),
+            arrived: std::mem::take(&mut self.has_receipt),
+        }
     }
 
     /// Accounts for bytes that went straight into the sink's landing.
@@ -48,12 +72,17 @@ impl Deframer {
         if self.owed > 0 && !bytes.is_empty() {
             sink.more(from, self.take_body(&mut bytes));
         }
-        while let Some([a, b, c, d, head @ ..]) = self.take_prefix(&mut bytes) {
-            let len = u32::from_le_bytes([a, b, c, d]) as usize;
+        while let Some(prefix @ [a, b, c, d, head @ ..]) = self.take_prefix(&mut bytes) {
+            if prefix == RECEIPT {
+                self.has_receipt = true;
+                continue;
+            }
+            let word = u32::from_le_bytes([a, b, c, d]);
+            let len = (word & !LENT) as usize;
             if len > MAX_FRAME_BYTES {
                 return Err(Oversized(len));
             }
-            self.owed = len;
+            (self.owed, self.is_lent) = (len, word & LENT != 0);
             let first = self.take_body(&mut bytes);
             sink.frame(from, Head::from_bytes(head), len, first);
         }

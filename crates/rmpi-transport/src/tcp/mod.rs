@@ -1,7 +1,7 @@
 //! Frames over TCP, one connection to each peer. It also serves IPoIB.
 //!
 //! `interfaces` and `card` choose addresses, `connector` turns them into proven connections, and
-//! `link` moves frames over those. This file polls the links.
+//! `link` and `output` move frames over those. This file polls the links.
 
 pub(crate) mod card;
 mod connector;
@@ -9,9 +9,11 @@ pub(crate) mod descriptors;
 mod framing;
 mod handshake;
 pub(crate) mod interfaces;
+mod lender;
 mod link;
 pub(crate) mod listener;
 mod liveness;
+mod output;
 #[cfg(test)]
 mod tests;
 
@@ -28,12 +30,13 @@ use crate::{Body, Head, Limits, Peer, Sink, Transport, TransportError, Urgency};
 use card::Card;
 use connector::{Connector, Outcome};
 use interfaces::Interfaces;
-use link::{Link, Tally};
+use link::{Intake, Link};
 use listener::Listener;
+use output::{Dock, Output};
 
 /// Asking first costs a round trip, which only a message this long can hide.
 const EAGER_BYTES: usize = 4 << 20;
-const SCRATCH_BYTES: usize = 128 << 10;
+
 /// While the hot link keeps delivering, the others are still asked once in this many polls.
 const FAIR_SHARE: u64 = 8;
 /// After this many empty polls, the kernel is asked only once in [`IDLE_PACE`]. A rank that talks
@@ -72,11 +75,12 @@ struct Tcp {
     held: Vec<Peer>,
     /// How many links have more output than their socket takes.
     backlogged: usize,
-    scratch: Box<[u8]>,
+    intake: Intake,
+    dock: Dock,
     polls: u64,
     empty_polls: u32,
     last_idle_look: Instant,
-    tally: Tally,
+    connections: u64,
 }
 
 impl Tcp {
@@ -103,30 +107,31 @@ impl Tcp {
             hot: Peer(0),
             held: Vec::new(),
             backlogged: 0,
-            scratch: vec![0; SCRATCH_BYTES].into(),
+            intake: Intake::default(),
+            dock: Dock::default(),
             polls: 0,
             empty_polls: 0,
             last_idle_look: Instant::now(),
-            tally: Tally::default(),
+            connections: 0,
         };
         Ok((tcp, card))
     }
 
-    /// Runs `write` on the peer's link, and keeps track of the output that it leaves behind.
+    /// Runs `write` on the peer's output, and keeps track of what it leaves behind.
     #[inline]
     fn write<T>(
         &mut self,
         peer: Peer,
-        write: impl FnOnce(&mut Link, &mut Tally) -> T,
+        write: impl FnOnce(&mut Output, &OwnedFd, &mut Dock) -> T,
     ) -> Option<T> {
         let link = self.links.get_mut(peer.index())?.as_mut()?;
-        let (was_held, was_backlogged) = (link.is_held(), link.is_backlogged());
-        let outcome = write(link, &mut self.tally);
-        if link.is_held() && !was_held {
+        let (was_held, was_backlogged) = (link.output.is_held(), link.output.is_backlogged());
+        let outcome = write(&mut link.output, &link.socket, &mut self.dock);
+        if link.output.is_held() && !was_held {
             self.held.push(peer);
         }
-        if link.is_backlogged() != was_backlogged {
-            link.watch_for_room(&self.epoll, !was_backlogged);
+        if link.output.is_backlogged() != was_backlogged {
+            link.update_interest(&self.epoll);
             self.backlogged = self.backlogged + 1 - 2 * usize::from(was_backlogged);
         }
         self.empty_polls = 0;
@@ -136,7 +141,7 @@ impl Tcp {
     fn flush_held(&mut self) -> bool {
         let any = !self.held.is_empty();
         while let Some(peer) = self.held.pop() {
-            self.write(peer, Link::flush);
+            self.write(peer, Output::flush);
         }
         any
     }
@@ -146,13 +151,21 @@ impl Tcp {
         let Some(Some(link)) = self.links.get_mut(peer.index()) else {
             return false;
         };
-        match link.receive(&mut self.scratch, sink, &mut self.tally) {
-            Ok(arrived) => arrived,
-            Err(why) => {
-                self.lose(peer, &why, sink);
-                true
-            }
+        let received = link.receive(&mut self.intake, sink);
+        if received == Ok(false) {
+            return false;
         }
+        let receipts = link.deframer.take_receipts();
+        if receipts.arrived {
+            link.output.loan_returned();
+        }
+        if receipts.due {
+            self.write(peer, Output::send_receipt);
+        }
+        if let Err(why) = received {
+            self.lose(peer, &why, sink);
+        }
+        true
     }
 
     /// Asks the kernel which links have input or room, and serves them.
@@ -165,7 +178,7 @@ impl Tcp {
         for event in &*events {
             let (peer, flags) = (Peer(event.data.u64() as u32), event.flags);
             if flags.contains(epoll::EventFlags::OUT) {
-                self.write(peer, Link::flush);
+                self.write(peer, Output::flush);
             }
             if flags != epoll::EventFlags::OUT && self.read(peer, sink) {
                 self.hot = peer;
@@ -184,7 +197,7 @@ impl Tcp {
     }
 
     fn adopt(&mut self, link: Link, sink: &mut dyn Sink) {
-        let peer = link.peer();
+        let peer = link.peer;
         if let Err(error) = link.register(&self.epoll) {
             return sink.lost(
                 peer,
@@ -197,7 +210,7 @@ impl Tcp {
         self.links[peer.index()] = Some(Box::new(link));
         self.open_links += 1;
         self.backlogged += 1;
-        self.tally.connections += 1;
+        self.connections += 1;
         self.hot = peer;
         self.empty_polls = 0;
     }
@@ -208,15 +221,15 @@ impl Tcp {
             return;
         };
         self.open_links -= 1;
-        self.backlogged -= usize::from(link.is_backlogged());
+        self.backlogged -= usize::from(link.output.is_backlogged());
         // Closing alone would leave the socket in the epoll if the program has forked.
-        let _ = epoll::delete(&self.epoll, &*link);
+        let _ = epoll::delete(&self.epoll, &link.socket);
         self.hot = self
             .links
             .iter()
             .flatten()
             .next()
-            .map_or(peer, |link| link.peer());
+            .map_or(peer, |link| link.peer);
         sink.lost(peer, self.connector.loss(peer, why));
     }
 
@@ -224,9 +237,9 @@ impl Tcp {
     fn inspect_links(&mut self, sink: &mut dyn Sink) {
         let mut cut = Vec::new();
         for link in self.links.iter_mut().flatten() {
-            link.trim();
-            if liveness::is_cut(link.as_fd()) {
-                cut.push(link.peer());
+            link.output.trim();
+            if liveness::is_cut(link.socket.as_fd()) {
+                cut.push(link.peer);
             }
         }
         for peer in cut {
@@ -254,7 +267,9 @@ impl Transport for Tcp {
 
     fn send(&mut self, to: Peer, head: Head, body: Body<'_>, urgency: Urgency) -> Option<usize> {
         let burst = (urgency == Urgency::Soon).then_some(self.polls);
-        let begun = self.write(to, |link, tally| link.begin(head, body, burst, tally));
+        let begun = self.write(to, |output, socket, dock| {
+            output.begin(socket, head, body, burst, dock)
+        });
         if begun.is_none() {
             self.connector.dial(to);
         }
@@ -262,8 +277,10 @@ impl Transport for Tcp {
     }
 
     fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
-        self.write(to, |link, tally| link.put(rest, false, tally))
-            .unwrap_or(0)
+        self.write(to, |output, socket, dock| {
+            output.put(socket, rest, false, dock)
+        })
+        .unwrap_or(0)
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
@@ -291,7 +308,12 @@ impl Transport for Tcp {
     }
 
     fn holds_output(&self) -> bool {
-        let holds = || self.links.iter().flatten().any(|link| link.holds_output());
+        let holds = || {
+            self.links
+                .iter()
+                .flatten()
+                .any(|link| link.output.holds_bytes())
+        };
         !self.held.is_empty() || (self.backlogged > 0 && holds())
     }
 
@@ -324,13 +346,14 @@ impl Transport for Tcp {
 
     fn counts(&self) -> Vec<(&'static str, u64)> {
         vec![
-            ("connections", self.tally.connections),
-            ("strangers dropped", self.connector.strangers()),
-            ("frames sent", self.tally.frames),
-            ("bytes sent", self.tally.bytes_sent),
-            ("bytes received", self.tally.bytes_received),
-            ("writes", self.tally.writes),
-            ("reads", self.tally.reads),
+            ("connections", self.connections),
+            ("strangers_dropped", self.connector.strangers()),
+            ("frames_sent", self.dock.frames),
+            ("frames_lent", self.dock.loans),
+            ("bytes_sent", self.dock.bytes),
+            ("bytes_received", self.intake.bytes),
+            ("writes", self.dock.writes),
+            ("reads", self.intake.reads),
         ]
     }
 }
@@ -342,7 +365,7 @@ impl Drop for Tcp {
         let mut links: Vec<_> = self.links.drain(..).flatten().collect();
         let mut pause = Duration::from_micros(50);
         loop {
-            links.retain_mut(|link| link.linger(&mut self.scratch, &mut self.tally));
+            links.retain_mut(|link| link.linger(&mut self.intake, &mut self.dock));
             if links.is_empty() {
                 return;
             }

@@ -200,14 +200,27 @@ fn ranks_that_call_each_other_at_once_share_one_link_and_flood_it() {
 }
 
 #[test]
+fn a_lent_frame_counts_as_taken_only_once_it_has_been_read() {
+    let mut pair = Pair::new();
+    pair.ranks[0].queue([0]);
+    pair.exchange();
+    let lender = &mut pair.ranks[0];
+    lender.queue([60_000]);
+    (0..10).for_each(|_| lender.turn());
+    assert_eq!((lender.tcp.dock.loans, lender.begun), (1, Some(0)));
+    pair.run_until(|[lender, _]| lender.sent == 2);
+    pair.exchange();
+}
+
+#[test]
 fn a_burst_of_small_frames_takes_two_writes() {
     let mut pair = Pair::new();
     pair.ranks[1].queue([0]);
     pair.exchange();
-    let before = pair.ranks[1].tcp.tally.writes;
+    let before = pair.ranks[1].tcp.dock.writes;
     pair.ranks[1].queue([8; 64]);
     pair.exchange();
-    assert_eq!(pair.ranks[1].tcp.tally.writes - before, 2);
+    assert_eq!(pair.ranks[1].tcp.dock.writes - before, 2);
 }
 
 #[test]
@@ -303,8 +316,9 @@ fn a_port_range_is_kept_to() {
 #[test]
 fn a_stream_torn_anywhere_gives_the_same_frames() {
     let frames = [0, 1, 30, 0].map(|len| (Head([1, len as u64]), vec![len as u8; len]));
-    let encode =
-        |(head, body): &(Head, Vec<u8>)| [&framing::prefix(*head, body.len())[..], body].concat();
+    let encode = |(head, body): &(Head, Vec<u8>)| {
+        [&framing::prefix(*head, body.len(), false)[..], body].concat()
+    };
     let stream: Vec<u8> = frames.iter().flat_map(encode).collect();
     for piece in 1..=stream.len() {
         let (mut deframer, mut inbox) = (framing::Deframer::default(), Inbox::default());
@@ -313,6 +327,6 @@ fn a_stream_torn_anywhere_gives_the_same_frames() {
         }
         assert_eq!(inbox.frames, frames);
     }
-    let corrupt = framing::Deframer::default().feed(Peer(0), &[0xff; 20], &mut Inbox::default());
+    let corrupt = framing::Deframer::default().feed(Peer(0), &[0x7f; 20], &mut Inbox::default());
     assert!(corrupt.is_err());
 }

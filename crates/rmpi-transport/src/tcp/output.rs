@@ -1,0 +1,248 @@
+//! The sending half of a link. Small frames are gathered and share a system call, and larger ones go
+//! from the program's memory to the kernel. Within one host, the largest are lent and not copied.
+
+use std::io::IoSlice;
+use std::os::fd::OwnedFd;
+
+use rustix::io::Errno;
+use rustix::net::{self, SendAncillaryBuffer, SendFlags};
+
+use super::framing;
+use super::lender::Lender;
+use crate::{Body, Head};
+
+/// Up to this size, a copy costs less than giving the kernel a second piece of memory.
+pub const COPY_BYTES: usize = 8 << 10;
+/// Gathered output is written once it is this long, which is the most that one segment offload takes.
+const GATHER_BYTES: usize = 63 << 10;
+/// From this size, the copy that a loan saves outweighs the receipt that it needs. Between hosts a
+/// receipt takes too long for that.
+const LEND_BYTES: usize = 48 << 10;
+
+/// What the outputs of all links share.
+#[derive(Default)]
+pub struct Dock {
+    lender: Lender,
+    pub frames: u64,
+    pub loans: u64,
+    pub writes: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Loan {
+    #[default]
+    None,
+    /// The frame begun is lent. None of it counts as taken, so the engine leaves its memory alone.
+    Open,
+    Returned,
+}
+
+#[derive(Default)]
+pub struct Output {
+    /// `gathered[..gathered_len]` has been taken from the engine, but not by the kernel.
+    gathered: Vec<u8>,
+    gathered_len: usize,
+    /// How much of the frame begun is neither gathered nor with the kernel.
+    unsent: usize,
+    /// The socket was full, and has not reported room since.
+    backlogged: bool,
+    /// The last burst that a frame belonged to.
+    burst: Option<u64>,
+    may_lend: bool,
+    loan: Loan,
+    owes_receipt: bool,
+    error: Option<Errno>,
+}
+
+impl Output {
+    /// It starts out backlogged. The socket's first report of room then wakes whoever waits to send.
+    pub fn new(may_lend: bool) -> Output {
+        Output {
+            backlogged: true,
+            may_lend,
+            ..Output::default()
+        }
+    }
+
+    pub fn holds_bytes(&self) -> bool {
+        self.gathered_len > 0
+    }
+
+    /// Whether bytes wait for a flush, rather than for room.
+    pub fn is_held(&self) -> bool {
+        self.holds_bytes() && !self.backlogged
+    }
+
+    pub fn is_backlogged(&self) -> bool {
+        self.backlogged
+    }
+
+    pub fn error(&self) -> Option<Errno> {
+        self.error
+    }
+
+    /// Begins a frame. One that can wait names its `burst`, and all but the burst's first are held.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        socket: &OwnedFd,
+        head: Head,
+        body: Body<'_>,
+        burst: Option<u64>,
+        dock: &mut Dock,
+    ) -> Option<usize> {
+        if self.gathered_len >= GATHER_BYTES || self.error.is_some() {
+            return None;
+        }
+        let hold = burst.is_some() && std::mem::replace(&mut self.burst, burst) == burst;
+        let is_lendable = matches!(body, Body::Bytes(bytes) if bytes.len() >= LEND_BYTES);
+        let is_lent = is_lendable && self.may_lend && !dock.lender.is_forbidden();
+        if is_lent {
+            self.loan = Loan::Open;
+            dock.loans += 1;
+        }
+        dock.frames += 1;
+        self.gather(Body::Bytes(&framing::prefix(head, body.len(), is_lent)));
+        self.unsent = body.len();
+        Some(self.put(socket, body, hold, dock))
+    }
+
+    /// Takes what it can of the rest of the frame begun.
+    #[inline]
+    pub fn put(&mut self, socket: &OwnedFd, body: Body<'_>, hold: bool, dock: &mut Dock) -> usize {
+        if body.len() <= COPY_BYTES && self.error.is_none() {
+            self.gather(body);
+            self.unsent = 0;
+            if !self.backlogged && (!hold || self.gathered_len >= GATHER_BYTES) {
+                self.flush(socket, dock);
+            }
+        } else {
+            self.put_long(socket, body, dock);
+        }
+        if self.owes_receipt {
+            self.send_receipt(socket, dock);
+        }
+        match self.loan {
+            Loan::Open => 0,
+            Loan::None | Loan::Returned => {
+                self.loan = Loan::None;
+                body.len() - self.unsent
+            }
+        }
+    }
+
+    fn put_long(&mut self, socket: &OwnedFd, body: Body<'_>, dock: &mut Dock) {
+        while self.unsent > 0 && !self.backlogged && self.error.is_none() {
+            self.unsent -= match body.part(body.len() - self.unsent, self.unsent) {
+                Body::Bytes(bytes) if self.loan == Loan::Open => self.lend(socket, bytes, dock),
+                Body::Bytes(bytes) => self.write(socket, bytes, SendFlags::empty(), dock),
+                packed => {
+                    // Even pieces leave no small one to pay for a write of its own.
+                    let len = packed.len().div_ceil(packed.len().div_ceil(GATHER_BYTES));
+                    self.gather(packed.part(0, len));
+                    self.flush(socket, dock);
+                    len
+                }
+            };
+        }
+    }
+
+    fn lend(&mut self, socket: &OwnedFd, bytes: &[u8], dock: &mut Dock) -> usize {
+        if self.holds_bytes() {
+            return self.write(socket, &[], SendFlags::MORE, dock);
+        }
+        match dock.lender.lend(socket, bytes) {
+            Some(offer) => self.account(socket, offer.len, offer.taken, dock),
+            None => self.write(socket, bytes, SendFlags::empty(), dock),
+        }
+    }
+
+    /// The peer has received the whole of our loan.
+    pub fn loan_returned(&mut self) {
+        if self.loan == Loan::Open {
+            self.loan = Loan::Returned;
+        }
+    }
+
+    /// Tells the peer that its loan has been received, as soon as no frame of ours is in the way.
+    pub fn send_receipt(&mut self, socket: &OwnedFd, dock: &mut Dock) {
+        self.owes_receipt = self.unsent > 0;
+        if !self.owes_receipt {
+            self.gather(Body::Bytes(&framing::RECEIPT));
+            if !self.backlogged {
+                self.flush(socket, dock);
+            }
+        }
+    }
+
+    #[inline]
+    fn gather(&mut self, body: Body<'_>) {
+        let end = self.gathered_len + body.len();
+        if self.gathered.len() < end {
+            self.gathered.resize(end, 0);
+        }
+        body.copy_to(0, &mut self.gathered[self.gathered_len..end]);
+        self.gathered_len = end;
+    }
+
+    #[inline]
+    pub fn flush(&mut self, socket: &OwnedFd, dock: &mut Dock) {
+        self.backlogged = false;
+        if self.holds_bytes() {
+            self.write(socket, &[], SendFlags::empty(), dock);
+        }
+    }
+
+    /// Writes what is gathered and then `more`, and returns how much of `more` went.
+    fn write(&mut self, socket: &OwnedFd, more: &[u8], flags: SendFlags, dock: &mut Dock) -> usize {
+        let (gathered, flags) = (
+            &self.gathered[..self.gathered_len],
+            flags | SendFlags::NOSIGNAL,
+        );
+        let taken = if more.is_empty() {
+            net::send(socket, gathered, flags)
+        } else {
+            let pieces = [IoSlice::new(gathered), IoSlice::new(more)];
+            net::sendmsg(socket, &pieces, &mut SendAncillaryBuffer::default(), flags)
+        };
+        let written = self.account(socket, self.gathered_len + more.len(), taken, dock);
+        let of_gathered = written.min(self.gathered_len);
+        self.gathered.copy_within(of_gathered..self.gathered_len, 0);
+        self.gathered_len -= of_gathered;
+        written - of_gathered
+    }
+
+    /// Notes what came of offering `len` bytes to the socket, and returns how many it took.
+    #[inline]
+    fn account(
+        &mut self,
+        socket: &OwnedFd,
+        len: usize,
+        taken: Result<usize, Errno>,
+        dock: &mut Dock,
+    ) -> usize {
+        let taken = match taken {
+            Ok(taken) => taken,
+            Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => 0,
+            Err(error) => {
+                self.error = self.error.or(Some(error));
+                self.gathered_len = 0;
+                // It is reported once the input has been read to its end, so there must be an end.
+                let _ = net::shutdown(socket, net::Shutdown::Both);
+                return 0;
+            }
+        };
+        dock.writes += 1;
+        dock.bytes += taken as u64;
+        self.backlogged = taken < len;
+        taken
+    }
+
+    /// Frees the memory of a past burst.
+    pub fn trim(&mut self) {
+        if !self.holds_bytes() && self.gathered.len() > COPY_BYTES {
+            self.gathered = Vec::new();
+        }
+    }
+}
