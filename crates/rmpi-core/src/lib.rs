@@ -8,6 +8,7 @@ mod error;
 mod ids;
 mod p2p;
 mod runtime;
+pub mod simulation;
 
 pub use coll::{Collective, PersistentCollective};
 pub use comm::{

@@ -268,6 +268,15 @@ impl Engine {
         }
     }
 
+    /// The largest message that the peer's link sends without asking first, if there is a link.
+    pub fn eager_limit(&mut self, peer: Peer) -> Option<usize> {
+        if peer == self.protocol.me {
+            return None;
+        }
+        self.link_to(peer)?;
+        Some(self.protocol.peers.get(peer).link_eager_limit)
+    }
+
     fn use_link(&mut self, peer: Peer, link: LinkId) {
         let state = self.protocol.peers.get(peer);
         state.link = Some(link);

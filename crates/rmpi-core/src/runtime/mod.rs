@@ -84,6 +84,11 @@ impl Runtime {
         Context::made_by(self.me, self.next_context.fetch_add(1, Relaxed))
     }
 
+    /// The size above which messages to `peer` change protocol, unless no transport carries them.
+    pub fn eager_limit(&self, peer: Peer) -> Option<usize> {
+        self.engine().eager_limit(peer)
+    }
+
     /// The peers known to have failed, in the order they were found.
     pub fn failed_peers(&self) -> Vec<Peer> {
         self.engine().protocol.failed_peers().to_vec()

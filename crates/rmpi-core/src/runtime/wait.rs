@@ -84,18 +84,13 @@ impl Runtime {
     #[inline]
     pub fn progress(&'static self) -> bool {
         let active = self.turn() | self.tasks.run(Which::All);
-        if self
-            .service
-            .note_poll(active)
-            .is_multiple_of(if self.manners.is_sharing() {
-                1
-            } else {
-                POLLS_PER_YIELD
-            })
-            && !active
-            && self.pause.is_none()
-        {
-            self.manners.give_way(Instant::now());
+        let idle_polls = self.service.note_poll(active);
+        if !active {
+            if let Some(pause) = &self.pause {
+                pause();
+            } else if self.manners.is_sharing() || idle_polls.is_multiple_of(POLLS_PER_YIELD) {
+                self.manners.give_way(Instant::now());
+            }
         }
         active
     }
