@@ -7,6 +7,7 @@ mod engine;
 mod error;
 mod ids;
 mod p2p;
+pub mod rma;
 mod runtime;
 pub mod simulation;
 

@@ -1,0 +1,131 @@
+//! Epochs in which the target takes part: fences, and post, start, complete and wait.
+
+use std::sync::atomic::{Ordering::SeqCst, fence};
+
+use rmpi_datatype::Buffer;
+
+use super::epoch::{Hold, Span, locked, out_of_order};
+use super::{Window, remote};
+use crate::{Channel, Collective, Error, ErrorClass, Group, Mode, Rank, Request, Result, Tag};
+
+const POSTED: Tag = Tag(0);
+const COMPLETED: Tag = Tag(1);
+
+impl Window {
+    /// Collective. Completes every rank's accesses, and allows more if `opens_next`.
+    pub fn fence(&self, opens_next: bool) -> Result<()> {
+        self.epochs.check_all_closed()?;
+        // The other ranks are waiting, so a failed access is reported only after the barrier.
+        let flushed = remote::flush(self.remotes.iter());
+        fence(SeqCst);
+        self.epochs
+            .span
+            .set(if opens_next { Span::Fenced } else { Span::None });
+        flushed.and(self.comm.run(&Collective::Barrier))
+    }
+
+    /// Lets `origins` start an epoch on this rank.
+    pub fn post(&self, origins: &Group) -> Result<()> {
+        self.epochs.check_not_posted()?;
+        let (origins, channel) = (self.ranks_of(origins)?, self.handshakes());
+        fence(SeqCst);
+        let post = |origin| {
+            channel.send(&Buffer::empty(), origin, POSTED, Mode::Standard)?;
+            channel.irecv(&Buffer::empty(), origin, COMPLETED)
+        };
+        let completions = origins.into_iter().map(post).collect::<Result<_>>()?;
+        *locked(&self.epochs.posted) = Some(completions);
+        Ok(())
+    }
+
+    /// Opens an access epoch on `targets`, once each has posted.
+    pub fn start(&self, targets: &Group) -> Result<()> {
+        self.epochs.check_no_span()?;
+        self.epochs.check_no_locks()?;
+        let (targets, channel) = (self.ranks_of(targets)?, self.handshakes());
+        for &target in &targets {
+            channel.recv(&Buffer::empty(), target, POSTED)?;
+        }
+        for target in &targets {
+            self.targets[target.index()].hold.set(Hold::Started);
+        }
+        *locked(&self.epochs.started) = targets;
+        self.epochs.span.set(Span::Started);
+        Ok(())
+    }
+
+    /// Completes the accesses since [`Window::start`], and tells their targets.
+    pub fn complete(&self) -> Result<()> {
+        if self.epochs.span.get() != Span::Started {
+            return Err(out_of_order(
+                "there is no access epoch to complete; start one first",
+            ));
+        }
+        let (ranks, channel) = (
+            std::mem::take(&mut *locked(&self.epochs.started)),
+            self.handshakes(),
+        );
+        let mut outcome = remote::flush(
+            ranks
+                .iter()
+                .filter_map(|rank| self.targets[rank.index()].remote()),
+        );
+        fence(SeqCst);
+        for rank in ranks {
+            self.targets[rank.index()].hold.set(Hold::None);
+            outcome = outcome.and(channel.send(&Buffer::empty(), rank, COMPLETED, Mode::Standard));
+        }
+        self.epochs.span.set(Span::None);
+        outcome
+    }
+
+    /// Returns when every origin of [`Window::post`] has completed.
+    pub fn wait(&self) -> Result<()> {
+        let completions = locked(&self.epochs.posted).take().ok_or_else(not_posted)?;
+        completions
+            .into_iter()
+            .map(|completion| completion.wait().map(drop))
+            .fold(Ok(()), Result::and)
+    }
+
+    /// Does what [`Window::wait`] does if that would not block, and says whether it did.
+    pub fn test(&self) -> Result<bool> {
+        self.comm.runtime().progress();
+        let ended = locked(&self.epochs.posted)
+            .as_ref()
+            .ok_or_else(not_posted)?
+            .iter()
+            .all(Request::is_done);
+        if ended {
+            self.wait()?;
+        }
+        Ok(ended)
+    }
+
+    fn handshakes(&self) -> Channel {
+        self.comm.private_channel(6)
+    }
+
+    fn ranks_of(&self, group: &Group) -> Result<Vec<Rank>> {
+        let stranger = |peer| {
+            Error::new(
+                ErrorClass::Group,
+                format!("the group holds {peer}, which is not in the window"),
+            )
+        };
+        group
+            .members()
+            .iter()
+            .map(|peer| {
+                self.comm
+                    .group()
+                    .rank_of(peer)
+                    .ok_or_else(|| stranger(peer))
+            })
+            .collect()
+    }
+}
+
+fn not_posted() -> Error {
+    out_of_order("there is no exposure epoch to wait for; post the window first")
+}

@@ -1,0 +1,184 @@
+//! Window memory as this process addresses it, and the bounds checks that guard it.
+#![allow(unsafe_code)]
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::ptr::{self, NonNull};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rmpi_datatype::{Buffer, Datatype};
+
+use super::command::Items;
+use super::control::Control;
+use crate::{Error, ErrorClass, Result, Segment};
+
+/// Bytes `offset..offset + len` of a segment, if it has them.
+pub(super) fn bytes_of(segment: &Arc<Segment>, offset: usize, len: usize) -> Option<Buffer> {
+    (offset.checked_add(len)? <= segment.len()).then(|| {
+        // SAFETY: the bytes are mapped while the buffer lives, and the window's epochs order their use.
+        unsafe { Buffer::from_raw_bytes(segment.base().add(offset), len) }
+            .kept_alive_by(segment.clone())
+    })
+}
+
+/// Whether `count` items at `offset` lie within a part of `len` bytes.
+#[inline(always)]
+pub(super) fn lie_within(len: usize, offset: isize, count: usize, datatype: &Datatype) -> bool {
+    datatype.span(count).is_ok_and(|span| {
+        offset
+            .checked_add(span.start)
+            .is_some_and(|start| start >= 0)
+            && offset
+                .checked_add(span.end)
+                .is_some_and(|end| end as usize <= len)
+    })
+}
+
+/// Lends `count` items at `offset` of the bytes of `part`, if they lie within it.
+#[inline(always)]
+pub(super) fn with_items<T>(
+    part: &Buffer,
+    offset: isize,
+    count: usize,
+    datatype: &Datatype,
+    visit: impl FnOnce(&Buffer) -> T,
+) -> Option<T> {
+    if !lie_within(part.bytes(), offset, count, datatype) {
+        return None;
+    }
+    // SAFETY: the items lie within the part, which outlives the visit.
+    Some(visit(&unsafe {
+        Buffer::new(part.base().wrapping_offset(offset), count, datatype.clone())
+    }))
+}
+
+/// A [`Control`] in a segment.
+#[derive(Clone)]
+pub(super) struct SharedControl {
+    control: NonNull<Control>,
+    _segment: Arc<Segment>,
+}
+
+// SAFETY: it stands for a shared reference to atomics.
+unsafe impl Send for SharedControl {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedControl {}
+
+impl SharedControl {
+    /// The one at `index` of those that begin the segment, whose bytes serve nothing else.
+    pub fn at(segment: &Arc<Segment>, index: usize) -> Option<SharedControl> {
+        let bytes = bytes_of(segment, index * size_of::<Control>(), size_of::<Control>())?;
+        Some(SharedControl {
+            control: NonNull::new(bytes.base().cast())?,
+            _segment: segment.clone(),
+        })
+    }
+}
+
+impl Deref for SharedControl {
+    type Target = Control;
+
+    #[inline]
+    fn deref(&self) -> &Control {
+        // SAFETY: the segment is mapped and page-aligned, and zeroes are a valid `Control`.
+        unsafe { self.control.as_ref() }
+    }
+}
+
+/// This rank's part of a window, which it shares with its server.
+pub(super) struct Own {
+    pub control: SharedControl,
+    pub extent: Extent,
+}
+
+pub(super) enum Extent {
+    Fixed(Buffer),
+    /// The regions of a dynamic window, by address.
+    Attached(Mutex<BTreeMap<usize, Buffer>>),
+}
+
+impl Own {
+    /// The items, if they lie in the window.
+    pub fn buffer(self: &Arc<Self>, items: &Items) -> Option<Buffer> {
+        let Items {
+            offset,
+            count,
+            ref datatype,
+        } = *items;
+        let buffer = match &self.extent {
+            Extent::Fixed(part) => with_items(part, offset, count, datatype, Buffer::clone)?,
+            Extent::Attached(_) => self.attached_items(items)?,
+        };
+        Some(buffer.kept_alive_by(self.clone()))
+    }
+
+    fn attached_items(&self, items: &Items) -> Option<Buffer> {
+        let regions = self.regions().ok()?;
+        let is_attached = |displacement: isize, len: usize| {
+            let start = items.offset.wrapping_add(displacement) as usize;
+            let mut covered = start;
+            while let Some((&address, region)) = regions.range(..=covered).next_back()
+                && address + region.bytes() > covered
+                && covered - start < len
+            {
+                covered = address + region.bytes();
+            }
+            covered - start >= len
+        };
+        let (span, bytes) = (
+            items.datatype.span(items.count).ok()?,
+            items.datatype.packed_size(items.count).ok()?,
+        );
+        // A datatype of addresses may reach into several regions and skip what lies between.
+        let fits = is_attached(span.start, span.len())
+            || items
+                .datatype
+                .runs(0, bytes)
+                .all(|run| is_attached(run.displacement, run.len));
+        let base = ptr::with_exposed_provenance_mut(items.offset as usize);
+        // SAFETY: every byte is in an attached region, which stays valid until it is detached.
+        fits.then(|| unsafe { Buffer::new(base, items.count, items.datatype.clone()) })
+    }
+
+    pub fn attach(&self, region: Buffer) -> Result<()> {
+        let mut regions = self.regions()?;
+        let start = region.base().expose_provenance();
+        let end = start.saturating_add(region.bytes().max(1));
+        match regions.range(..end).next_back() {
+            Some((&address, other)) if address + other.bytes() > start => {
+                let message = format!(
+                    "the {} bytes at {start:#x} overlap the region attached at {address:#x}; detach that first",
+                    region.bytes()
+                );
+                Err(Error::new(ErrorClass::RmaAttach, message))
+            }
+            _ => {
+                regions.insert(start, region);
+                Ok(())
+            }
+        }
+    }
+
+    pub fn detach(&self, address: usize) -> Result<()> {
+        let missing = || {
+            Error::new(
+                ErrorClass::Base,
+                format!("no region is attached at {address:#x}"),
+            )
+        };
+        self.regions()?
+            .remove(&address)
+            .map(drop)
+            .ok_or_else(missing)
+    }
+
+    fn regions(&self) -> Result<MutexGuard<'_, BTreeMap<usize, Buffer>>> {
+        match &self.extent {
+            Extent::Attached(regions) => Ok(regions.lock().unwrap_or_else(PoisonError::into_inner)),
+            Extent::Fixed(_) => Err(Error::new(
+                ErrorClass::RmaFlavor,
+                "memory can be attached only to a dynamic window",
+            )),
+        }
+    }
+}

@@ -1,0 +1,265 @@
+//! One-sided communication: windows, the calls that access them and the epochs that order those.
+//!
+//! Each target is reached by the best route there is, chosen when the window is made: loads, stores
+//! and CPU atomics if its memory can be mapped here, else the transport's own puts and gets, else
+//! commands to a server task at the target. A window in which all ranks map each other has no server.
+
+mod access;
+mod active;
+mod command;
+mod control;
+mod epoch;
+mod memory;
+mod passive;
+mod remote;
+mod server;
+mod setup;
+mod update;
+
+use std::sync::{Arc, Mutex};
+
+use rmpi_datatype::Buffer;
+
+pub use access::{Access, Place, Update};
+pub use control::LockKind;
+pub use passive::Locking;
+pub use setup::Memory;
+
+use crate::{Comm, Error, ErrorClass, Exposure, Rank, Request, Result, Status};
+use command::{Items, Verb};
+use epoch::{Epochs, Hold, Shared};
+use memory::{Own, SharedControl};
+use remote::Remote;
+
+/// Memory on each rank of a communicator that the others may read and write.
+///
+/// Any thread may call it. It must be [freed](Window::free) together with the other ranks.
+pub struct Window {
+    comm: Comm,
+    own: Arc<Own>,
+    targets: Box<[Target]>,
+    /// The targets whose memory is not mapped here.
+    remotes: Box<[Arc<Remote>]>,
+    epochs: Epochs,
+    service: Mutex<Option<Service>>,
+}
+
+/// What serves the ranks that cannot map this one's memory.
+struct Service {
+    server: Request,
+    _exposure: Option<Exposure>,
+}
+
+/// One rank's part, as this rank sees it.
+struct Target {
+    /// `None` in a dynamic window, where only the target knows its bounds.
+    bytes: Option<usize>,
+    unit: usize,
+    route: Route,
+    hold: Shared<Hold>,
+}
+
+enum Route {
+    Mapped {
+        memory: Buffer,
+        control: SharedControl,
+    },
+    /// On this host the lock is still shared, though the memory is not.
+    Remote {
+        remote: Arc<Remote>,
+        control: Option<SharedControl>,
+    },
+}
+
+/// One rank's part of a window.
+#[derive(Clone, Copy, Debug)]
+pub struct Part<'a> {
+    /// Its bytes, if this process can load and store them.
+    pub memory: Option<&'a Buffer>,
+    /// Its length; zero in a dynamic window.
+    pub bytes: usize,
+    /// The bytes in one unit of displacement.
+    pub unit: usize,
+}
+
+impl Window {
+    /// The window's own communicator, over the group that made it.
+    #[inline]
+    pub fn comm(&self) -> &Comm {
+        &self.comm
+    }
+
+    /// What is known here of `rank`'s part.
+    pub fn part(&self, rank: Rank) -> Result<Part<'_>> {
+        let target = self.target(rank)?;
+        let memory = match &target.route {
+            Route::Mapped { memory, .. } => Some(memory),
+            Route::Remote { .. } => None,
+        };
+        Ok(Part {
+            memory,
+            bytes: target.bytes.unwrap_or(0),
+            unit: target.unit,
+        })
+    }
+
+    /// Starts an operation. A flush, or the end of the epoch, completes it.
+    #[inline(always)]
+    pub fn access(&self, access: Access<'_>, place: Place<'_>) -> Result<()> {
+        match self.access_if_mapped(access, place)? {
+            None => Ok(()),
+            Some((remote, items)) => remote.access(access, items),
+        }
+    }
+
+    /// Starts an operation, with a request that ends when it is complete at the origin.
+    #[inline]
+    pub fn request(&self, access: Access<'_>, place: Place<'_>) -> Result<Request> {
+        match self.access_if_mapped(access, place)? {
+            None => Ok(Request::finished(self.comm.runtime(), Ok(Status::EMPTY))),
+            Some((remote, items)) => remote.request(access, items),
+        }
+    }
+
+    /// Adds the bytes of `region` to a dynamic window. They must stay valid until they are detached.
+    pub fn attach(&self, region: Buffer) -> Result<()> {
+        self.own.attach(region)
+    }
+
+    /// Removes the region that begins at `address` from a dynamic window.
+    pub fn detach(&self, address: usize) -> Result<()> {
+        self.own.detach(address)
+    }
+
+    /// Collective. Returns when no rank will touch this one's memory again.
+    pub fn free(&self) -> Result<()> {
+        self.epochs.check_not_posted()?;
+        self.epochs.check_all_closed()?;
+        let ended = self.fence(false);
+        let Some(service) = epoch::locked(&self.service).take() else {
+            return ended;
+        };
+        Remote::new(
+            command::Channels::of(&self.comm),
+            self.comm.rank(),
+            Default::default(),
+        )
+        .signal(Verb::Stop)?;
+        ended.and(service.server.wait().map(drop))
+    }
+
+    /// Checks an operation, and carries it out if that is a matter of loads and stores. Otherwise
+    /// says whom to ask for what.
+    #[inline(always)]
+    fn access_if_mapped(
+        &self,
+        access: Access<'_>,
+        place: Place<'_>,
+    ) -> Result<Option<(&Arc<Remote>, Items)>> {
+        if place.rank == Rank::NULL {
+            return Ok(None);
+        }
+        let target = self.target(place.rank)?;
+        self.epochs.check_access(target.hold.get(), place.rank)?;
+        let count = access.check(place)?;
+        if count == 0 {
+            return Ok(None);
+        }
+        let offset = place.displacement.saturating_mul(target.unit as isize);
+        match &target.route {
+            Route::Mapped { memory, control } => {
+                let done = memory::with_items(
+                    memory,
+                    offset,
+                    count,
+                    place.datatype,
+                    #[inline(always)]
+                    |items| match access {
+                        Access::Put(from) => items.copy_from(from),
+                        Access::Get(into) => into.copy_from(items),
+                        Access::Update { update, previous } => {
+                            update.apply(&control.gate, self.comm.rank().index(), items, previous)
+                        }
+                    },
+                );
+                done.map(|()| None).ok_or_else(|| outside(place, target))
+            }
+            Route::Remote { remote, .. } => {
+                if target
+                    .bytes
+                    .is_some_and(|len| !memory::lie_within(len, offset, count, place.datatype))
+                {
+                    return Err(outside(place, target));
+                }
+                self.take_deferred_lock(target)?;
+                Ok(Some((
+                    remote,
+                    Items {
+                        offset,
+                        count,
+                        datatype: place.datatype.clone(),
+                    },
+                )))
+            }
+        }
+    }
+
+    #[inline]
+    fn target(&self, rank: Rank) -> Result<&Target> {
+        self.targets
+            .get(rank.index())
+            .ok_or_else(|| no_such_rank(rank, self.targets.len()))
+    }
+}
+
+impl Target {
+    #[inline]
+    fn control(&self) -> Option<&SharedControl> {
+        match &self.route {
+            Route::Mapped { control, .. } => Some(control),
+            Route::Remote { control, .. } => control.as_ref(),
+        }
+    }
+
+    #[inline]
+    fn remote(&self) -> Option<&Arc<Remote>> {
+        match &self.route {
+            Route::Mapped { .. } => None,
+            Route::Remote { remote, .. } => Some(remote),
+        }
+    }
+}
+
+#[cold]
+fn no_such_rank(rank: Rank, size: usize) -> Error {
+    Error::new(
+        ErrorClass::Rank,
+        format!(
+            "target rank {rank} does not exist: the window has ranks 0 to {}",
+            size - 1
+        ),
+    )
+}
+
+#[cold]
+fn outside(place: Place<'_>, target: &Target) -> Error {
+    let Place {
+        rank,
+        displacement,
+        count,
+        datatype,
+    } = place;
+    let message = format!(
+        "{count} x {datatype:?} at displacement {displacement} lie outside rank {rank}'s part of the window, which has {} bytes in units of {}",
+        target.bytes.unwrap_or(0),
+        target.unit
+    );
+    Error::new(
+        if displacement < 0 {
+            ErrorClass::Disp
+        } else {
+            ErrorClass::RmaRange
+        },
+        message,
+    )
+}

@@ -1,0 +1,266 @@
+//! Epochs in which the target takes no part: locks and flushes.
+
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+
+use super::command::Verb;
+use super::control::{Claim, EpochLock, LockKind};
+use super::epoch::{Hold, Span, locked, out_of_order};
+use super::{Target, Window, remote};
+use crate::{Error, Rank, Result};
+
+/// Whether a lock is really taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Locking {
+    /// It is.
+    Real,
+    /// The program promises that no conflicting lock is held or wanted (`MPI_MODE_NOCHECK`).
+    Assumed,
+}
+
+/// One flush in so many also turns the engine.
+const FLUSHES_PER_TURN: u8 = 64;
+
+impl Window {
+    /// Opens an epoch on `rank`, and returns once the lock is held.
+    pub fn lock(&self, rank: Rank, kind: LockKind, locking: Locking) -> Result<()> {
+        if rank == Rank::NULL {
+            return Ok(());
+        }
+        let target = self.target(rank)?;
+        self.epochs.check_no_span()?;
+        if target.hold.get() != Hold::None {
+            return Err(out_of_order(format!(
+                "rank {rank} is locked already; unlock it first"
+            )));
+        }
+        match locking {
+            Locking::Assumed => target.hold.set(Hold::Assumed),
+            Locking::Real => self.acquire(
+                target,
+                Claim::new(kind, self.epochs.locks.load(Relaxed) > 0),
+            )?,
+        }
+        self.epochs.locks.fetch_add(1, Relaxed);
+        self.epochs.span.set(Span::None);
+        Ok(())
+    }
+
+    /// Completes the accesses to `rank`, and ends the epoch.
+    pub fn unlock(&self, rank: Rank) -> Result<()> {
+        if rank == Rank::NULL {
+            return Ok(());
+        }
+        let target = self.target(rank)?;
+        if self.epochs.span.get() != Span::None || target.hold.get() == Hold::None {
+            return Err(not_locked(rank));
+        }
+        self.epochs.locks.fetch_sub(1, Relaxed);
+        self.release(std::slice::from_ref(target))
+    }
+
+    /// Opens an epoch on every rank under shared locks. Those of other hosts are taken on first use.
+    pub fn lock_all(&self, locking: Locking) -> Result<()> {
+        self.epochs.check_no_span()?;
+        self.epochs.check_no_locks()?;
+        if locking == Locking::Assumed {
+            self.epochs.span.set(Span::AllAssumed);
+            return Ok(());
+        }
+        // Every rank takes these in the same order, so queueing cannot form a cycle.
+        for target in self
+            .targets
+            .iter()
+            .filter(|target| target.control().is_some())
+        {
+            if let Err(error) = self.acquire(target, Claim::new(LockKind::Shared, false)) {
+                drop(self.release(&self.targets));
+                return Err(error);
+            }
+        }
+        self.epochs.span.set(Span::AllLocked);
+        Ok(())
+    }
+
+    /// Completes all accesses, and ends the epoch of [`Window::lock_all`].
+    pub fn unlock_all(&self) -> Result<()> {
+        if !self.epochs.all_are_locked() {
+            return Err(out_of_order(
+                "the ranks are not all locked; lock them all first",
+            ));
+        }
+        self.epochs.span.set(Span::None);
+        self.release(&self.targets)
+    }
+
+    /// Completes the accesses to `rank`, here and there.
+    #[inline]
+    pub fn flush(&self, rank: Rank) -> Result<()> {
+        match self.locked_target(rank)?.and_then(Target::remote) {
+            Some(remote) => remote::flush([remote].into_iter())?,
+            None => self.sync(),
+        }
+        Ok(())
+    }
+
+    /// Completes the accesses to `rank` here: their buffers are free, and their results have come.
+    #[inline]
+    pub fn flush_local(&self, rank: Rank) -> Result<()> {
+        let remote = self.locked_target(rank)?.and_then(Target::remote);
+        self.give_way();
+        remote.map_or(Ok(()), |remote| remote.finish())
+    }
+
+    /// [`Window::flush`] for every rank.
+    pub fn flush_all(&self) -> Result<()> {
+        self.check_passive()?;
+        self.sync();
+        remote::flush(self.remotes.iter())
+    }
+
+    /// [`Window::flush_local`] for every rank.
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.check_passive()?;
+        self.give_way();
+        remote::finish(self.remotes.iter())
+    }
+
+    /// Waits for the results of accesses to `rank`, in an epoch of any kind.
+    #[inline]
+    pub fn await_results(&self, rank: Rank) -> Result<()> {
+        self.give_way();
+        self.targets
+            .get(rank.index())
+            .and_then(Target::remote)
+            .map_or(Ok(()), |remote| remote.finish())
+    }
+
+    /// Orders this rank's own loads and stores against the others' accesses.
+    #[inline]
+    pub fn sync(&self) {
+        fence(SeqCst);
+        self.give_way();
+    }
+
+    /// A program may poll a window in a loop. The rank it waits for may need its messages to move,
+    /// or its CPU.
+    #[inline]
+    fn give_way(&self) {
+        let flushes = self.epochs.flushes.load(Relaxed).wrapping_add(1);
+        self.epochs.flushes.store(flushes, Relaxed);
+        if flushes.is_multiple_of(FLUSHES_PER_TURN) {
+            self.take_turn();
+        }
+    }
+
+    #[cold]
+    fn take_turn(&self) {
+        let runtime = self.comm.runtime();
+        if !runtime.progress() && runtime.is_crowded() {
+            std::thread::yield_now();
+        }
+    }
+
+    /// Takes the lock that [`Window::lock_all`] left for the first access.
+    pub(super) fn take_deferred_lock(&self, target: &Target) -> Result<()> {
+        if self.epochs.span.get() == Span::AllLocked && target.hold.get() == Hold::None {
+            let _one_thread = locked(&self.epochs.deferred_locking);
+            if target.hold.get() == Hold::None {
+                self.acquire(target, Claim::new(LockKind::Shared, true))?;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn acquire(&self, target: &Target, mut claim: Claim) -> Result<()> {
+        match (target.control(), target.remote()) {
+            (Some(control), _) if !control.lock.try_acquire(&mut claim) => {
+                self.await_lock(&control.lock, claim)?
+            }
+            (None, Some(remote)) => remote.lock(claim)?,
+            _ => {}
+        }
+        target.hold.set(if claim.kind == LockKind::Shared {
+            Hold::Shared
+        } else {
+            Hold::Exclusive
+        });
+        Ok(())
+    }
+
+    #[cold]
+    fn await_lock(&self, lock: &EpochLock, claim: Claim) -> Result<()> {
+        self.comm
+            .runtime()
+            .block_on(lock.acquire(claim, self.comm.channel()))
+    }
+
+    /// Completes the accesses to `targets`, and gives up whatever locks are held on them.
+    #[inline]
+    fn release(&self, targets: &[Target]) -> Result<()> {
+        let kind = |target: &Target| match target.hold.get() {
+            Hold::Shared => Some(LockKind::Shared),
+            Hold::Exclusive => Some(LockKind::Exclusive),
+            _ => None,
+        };
+        // The reply to an unlock command confirms all before it, which saves a flush.
+        let unlock =
+            |target: &Target, remote: &remote::Remote| match (target.control(), kind(target)) {
+                (None, Some(kind)) => remote.signal(Verb::Unlock(kind)),
+                _ => remote.confirm(),
+            };
+        let remotes = || {
+            targets
+                .iter()
+                .filter_map(|target| Some((target, target.remote()?)))
+        };
+        let finish = || remote::finish(remotes().map(|(_, remote)| remote));
+        let mut outcome = finish();
+        outcome = remotes()
+            .map(|(target, remote)| unlock(target, remote))
+            .fold(outcome, Result::and);
+        outcome = outcome.and(finish());
+        for target in targets {
+            match target.control().zip(kind(target)) {
+                Some((control, kind)) => control.lock.release(kind),
+                None => fence(SeqCst),
+            }
+            target.hold.set(Hold::None);
+        }
+        self.give_way();
+        outcome
+    }
+
+    /// `None` for the null rank.
+    #[inline]
+    fn locked_target(&self, rank: Rank) -> Result<Option<&Target>> {
+        if rank == Rank::NULL {
+            return Ok(None);
+        }
+        let target = self.target(rank)?;
+        let is_locked = !matches!(target.hold.get(), Hold::None | Hold::Started)
+            || self.epochs.all_are_locked();
+        if is_locked {
+            Ok(Some(target))
+        } else {
+            Err(not_locked(rank))
+        }
+    }
+
+    fn check_passive(&self) -> Result<()> {
+        if self.epochs.all_are_locked() || self.epochs.locks.load(Relaxed) > 0 {
+            return Ok(());
+        }
+        Err(out_of_order(
+            "flushing needs a lock; lock a rank, or all, first",
+        ))
+    }
+}
+
+#[cold]
+fn not_locked(rank: Rank) -> Error {
+    out_of_order(format!(
+        "this rank holds no lock of its own on rank {rank}; lock it first"
+    ))
+}
