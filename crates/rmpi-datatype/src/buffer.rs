@@ -219,7 +219,7 @@ impl Buffer {
         // SAFETY: the range is within the buffer, which its maker vouches for, as the caller does for `out`.
         unsafe {
             match self.contiguous() {
-                Some(start) => ptr::copy(start.wrapping_add(offset), out, len),
+                Some(start) => rmpi_copy::copy(start.wrapping_add(offset), out, len),
                 None => transfer::<true>(self.base, &self.datatype, offset, out, len),
             }
         }
@@ -235,7 +235,7 @@ impl Buffer {
         // SAFETY: the range is within the buffer, which its maker vouches for, as the caller does for `from`.
         unsafe {
             match self.contiguous() {
-                Some(start) => ptr::copy(from, start.wrapping_add(offset), len),
+                Some(start) => rmpi_copy::copy(from, start.wrapping_add(offset), len),
                 None => transfer::<false>(self.base, &self.datatype, offset, from.cast_mut(), len),
             }
         }

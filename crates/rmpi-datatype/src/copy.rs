@@ -91,7 +91,7 @@ impl<const PACK: bool> Mover<PACK> {
             64..=128 => self.both_ends::<64>(at, len, count, stride),
             // SAFETY: both ends of a run are valid for `len` bytes, and do not overlap.
             _ => self.each(at, len, count, stride, |from, to| unsafe {
-                ptr::copy_nonoverlapping(from, to, len)
+                rmpi_copy::copy(from, to, len)
             }),
         }
     }

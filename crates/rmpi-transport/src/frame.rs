@@ -90,7 +90,7 @@ impl<'a> Body<'a> {
     #[inline]
     pub fn copy_to(&self, offset: usize, out: &mut [u8]) {
         match self {
-            Self::Bytes(bytes) => out.copy_from_slice(&bytes[offset..][..out.len()]),
+            Self::Bytes(bytes) => rmpi_copy::copy_slice(&bytes[offset..][..out.len()], out),
             Self::Packed { packer, start, .. } => packer.pack(start + offset, out),
         }
     }

@@ -7,9 +7,9 @@ mod contract;
 mod frame;
 mod remote_memory;
 mod resequencer;
+mod roster;
 pub mod shm;
 pub mod sim;
-mod roster;
 pub mod tcp;
 
 pub use contract::{Limits, Sink, Transport, TransportError, Urgency};

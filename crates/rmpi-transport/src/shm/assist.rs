@@ -37,9 +37,21 @@ impl Claims {
 }
 
 pub const MOST_CHUNKS: usize = Claims::MASK as usize;
-pub const JOB_WORDS: usize = 5;
+pub const JOB_WORDS: usize = 6;
 /// Added to the reports for a chunk that could not be copied.
 const FAILED: u64 = 1 << 32;
+
+/// What the sender saw on the board. The job is known to be whole only once a claim has succeeded.
+pub struct Vacancy {
+    claims: Claims,
+    pub job: [u64; JOB_WORDS],
+}
+
+impl Vacancy {
+    pub fn is_untouched(&self) -> bool {
+        self.claims.front() == 0
+    }
+}
 
 #[derive(Default)]
 #[repr(C, align(128))]
@@ -88,14 +100,34 @@ impl Board {
         Claims(self.claims.load(Relaxed)).is_open()
     }
 
-    /// For the sender: the job, and a chunk of it that must then be reported.
-    pub fn claim_back(&self) -> Option<([u64; JOB_WORDS], usize)> {
+    /// For the sender: the job, if some of it is unclaimed.
+    #[inline]
+    pub fn vacancy(&self) -> Option<Vacancy> {
         let claims = Some(Claims(self.claims.load(Acquire))).filter(|claims| claims.is_open())?;
-        let job = self.job.each_ref().map(|word| word.load(Relaxed));
+        Some(Vacancy {
+            claims,
+            job: self.job.each_ref().map(|word| word.load(Relaxed)),
+        })
+    }
+
+    /// For the sender: a chunk of the job, which must then be reported.
+    pub fn claim_back(&self, &Vacancy { claims, .. }: &Vacancy) -> Option<usize> {
         self.claims
             .compare_exchange(claims.0, claims.0 - 1, AcqRel, Relaxed)
             .ok()?;
-        Some((job, claims.back() as usize - 1))
+        Some(claims.back() as usize - 1)
+    }
+
+    /// For the sender: claims all that is left, and reports it as not copied.
+    pub fn take_back(&self, &Vacancy { claims, .. }: &Vacancy) {
+        let left = claims.back() - claims.front();
+        if self
+            .claims
+            .compare_exchange(claims.0, claims.0 - left, AcqRel, Relaxed)
+            .is_ok()
+        {
+            self.reports.fetch_add(FAILED + left, Release);
+        }
     }
 
     /// For the sender.

@@ -91,6 +91,7 @@ impl SharedMemory {
             peer,
             writer: Writer::new(memory),
             socket,
+            stores: Default::default(),
             blocked: false,
         });
         let neighbour = self.neighbour(peer);

@@ -1,51 +1,96 @@
 //! Transfers in progress. Each poll copies one chunk, so that a huge one holds nothing else up.
+//!
+//! A large message can always be copied by its receiver alone, so it arrives while its sender
+//! computes. A sender that is waiting anyway does better. If the message is mapped and the two share a
+//! cache, it copies half. Otherwise it takes the message back and sends it through the ring, where two
+//! cores copying at once outrun the kernel's single copy.
 #![allow(unsafe_code)]
 
+use std::time::{Duration, Instant};
+
 use super::SharedMemory;
-use super::assist::MOST_CHUNKS;
-use super::direct::Location;
-use crate::{Direction, Peer, Region, Sink, Transfer, TransportError};
+use super::assist::{Board, MOST_CHUNKS};
+use super::direct::{Key, Location};
+use super::stores::Store;
+use crate::{Direction, Peer, Region, RemoteKey, Sink, Transfer, TransportError};
 
 /// A longer chunk saves system calls; a shorter one shares the work more evenly.
-const LONGEST_CHUNK: usize = 1 << 20;
+const LONGEST_CHUNK: usize = 512 << 10;
 const PAGE: usize = 4096;
+/// A receiver gives the sender a nanosecond for so many bytes to take a message back, up to a limit.
+const BYTES_PER_NANOSECOND_OF_PATIENCE: usize = 32;
+const MOST_PATIENCE: Duration = Duration::from_micros(50);
+/// One mapped message in so many goes through the ring, whose trials show whether a cache is still shared.
+const MAPPED_MESSAGES_PER_TRIAL: u32 = 16;
 
 /// An even number of equal chunks, so that two processes finish together.
-fn chunk_len(len: usize) -> usize {
-    let chunks = len
-        .div_ceil(LONGEST_CHUNK)
-        .next_multiple_of(2)
-        .min(MOST_CHUNKS - 1);
-    len.div_ceil(chunks).next_multiple_of(PAGE)
+fn chunk_len(total: usize) -> usize {
+    let chunks = total.div_ceil(LONGEST_CHUNK).next_multiple_of(2);
+    total
+        .div_ceil(chunks.min(MOST_CHUNKS - 1))
+        .next_multiple_of(PAGE)
+}
+
+fn chunk_range(total: usize, chunk: usize) -> (usize, usize) {
+    let len = chunk_len(total);
+    (chunk * len, len.min(total - chunk * len))
 }
 
 pub struct Copy {
     peer: Peer,
     transfer: Transfer,
     theirs: Location,
+    chunks: usize,
     /// The inlet on whose board the copy is posted. Without one, we copy each chunk in turn.
     board: Option<usize>,
+    /// Until when the sender may take the message back.
+    not_before: Option<Instant>,
     next_chunk: usize,
-    failure: Option<std::io::Error>,
-}
-
-impl Copy {
-    fn chunks(&self) -> usize {
-        self.transfer
-            .local
-            .len()
-            .div_ceil(chunk_len(self.transfer.local.len()))
-    }
+    failure: Option<TransportError>,
 }
 
 impl SharedMemory {
+    /// Lets `reader` copy a message, and starts looking for its call for help.
+    pub(super) fn expose_message(&mut self, location: Location, reader: Peer) -> RemoteKey {
+        let place = self.place(reader);
+        let neighbour = &mut self.neighbours[place];
+        neighbour.exposed_messages += 1;
+        if neighbour.exposed_messages == 1 {
+            self.readers_of_messages.push(place);
+        }
+        neighbour.messages = neighbour.messages.wrapping_add(1);
+        let shares_cache = neighbour
+            .outlet
+            .is_some_and(|it| self.outlets[it].stores.chosen() == Store::Cached);
+        let is_trial = neighbour.messages.is_multiple_of(MAPPED_MESSAGES_PER_TRIAL);
+        // With too few CPUs the two ranks do not run at once, and a single copy is the least work.
+        let ring_is_faster = !self.crowded && (!location.is_shared() || !shares_cache || is_trial);
+        Key {
+            location,
+            reader: Some(place),
+            ring_is_faster,
+        }
+        .into()
+    }
+
+    pub(super) fn withdraw_message(&mut self, place: usize) {
+        self.neighbours[place].exposed_messages -= 1;
+        if self.neighbours[place].exposed_messages == 0 {
+            self.readers_of_messages.retain(|&reader| reader != place);
+        }
+    }
+
+    fn board(&self, inlet: usize) -> &Board {
+        &self.inlets[inlet].reader.memory.header().board
+    }
+
     pub(super) fn begin_copy(
         &mut self,
         peer: Peer,
         transfer: Transfer,
     ) -> Result<(), TransportError> {
-        let (theirs, reader) = Location::from_key(transfer.key);
-        let (theirs, is_message) = (theirs.advanced(transfer.offset as usize), reader.is_some());
+        let (key, len) = (Key::from(transfer.key), transfer.local.len());
+        let theirs = key.location.advanced(transfer.offset as usize);
         let neighbour = self.neighbour(peer);
         if !neighbour
             .access
@@ -58,27 +103,38 @@ impl SharedMemory {
         }
         let board = neighbour
             .inlet
-            .filter(|&inlet| is_message && !self.inlets[inlet].board_in_use);
-        let copy = Copy {
+            .filter(|&inlet| key.reader.is_some() && !self.inlets[inlet].board_in_use);
+        let chunks = len.div_ceil(chunk_len(len));
+        let mut not_before = None;
+        if let Some(inlet) = board {
+            let [a, b, c] = Location::of(transfer.local, self.arena).words();
+            self.board(inlet).post(
+                [
+                    a,
+                    b,
+                    c,
+                    theirs.words()[0],
+                    len as u64,
+                    key.ring_is_faster.into(),
+                ],
+                chunks,
+            );
+            self.inlets[inlet].board_in_use = true;
+            let patience = Duration::from_nanos((len / BYTES_PER_NANOSECOND_OF_PATIENCE) as u64);
+            not_before = key
+                .ring_is_faster
+                .then(|| Instant::now() + patience.min(MOST_PATIENCE));
+        }
+        self.copies.push_back(Copy {
             peer,
             transfer,
             theirs,
+            chunks,
             board,
+            not_before,
             next_chunk: 0,
             failure: None,
-        };
-        if let Some(inlet) = board {
-            let [a, b, c] = Location::of(transfer.local, self.arena).words();
-            let job = [a, b, c, theirs.words()[0], transfer.local.len() as u64];
-            self.inlets[inlet]
-                .reader
-                .memory
-                .header()
-                .board
-                .post(job, copy.chunks());
-            self.inlets[inlet].board_in_use = true;
-        }
-        self.copies.push_back(copy);
+        });
         Ok(())
     }
 
@@ -88,24 +144,17 @@ impl SharedMemory {
             let Some(mut copy) = self.copies.pop_front() else {
                 break;
             };
+            copy.not_before = copy.not_before.filter(|&time| Instant::now() < time);
             let chunk = match copy.board {
-                Some(inlet) => self.inlets[inlet]
-                    .reader
-                    .memory
-                    .header()
-                    .board
-                    .claim_front(),
-                None => Some(copy.next_chunk).filter(|&chunk| chunk < copy.chunks()),
+                Some(_) if copy.not_before.is_some() => None,
+                Some(inlet) => self.board(inlet).claim_front(),
+                None => Some(copy.next_chunk),
             };
             if let Some(chunk) = chunk {
                 self.copy_chunk(&mut copy, chunk);
             }
             if self.has_ended(&mut copy) {
-                let peer = copy.peer;
-                let failure = copy
-                    .failure
-                    .map(|error| TransportError(format!("cannot copy with {peer}: {error}")));
-                sink.transferred(copy.transfer.token, failure.map_or(Ok(()), Err));
+                sink.transferred(copy.transfer.token, copy.failure.map_or(Ok(()), Err));
                 return true;
             }
             if chunk.is_some() {
@@ -118,12 +167,15 @@ impl SharedMemory {
     }
 
     fn copy_chunk(&mut self, copy: &mut Copy, chunk: usize) {
-        let Transfer {
-            direction, local, ..
-        } = copy.transfer;
+        let (
+            Transfer {
+                direction, local, ..
+            },
+            peer,
+        ) = (copy.transfer, copy.peer);
         copy.next_chunk = chunk + 1;
         let Some(access) = self
-            .neighbour(copy.peer)
+            .neighbour(peer)
             .access
             .as_mut()
             .filter(|_| copy.failure.is_none())
@@ -131,84 +183,74 @@ impl SharedMemory {
             return;
         };
         let (offset, len) = chunk_range(local.len(), chunk);
-        copy.failure = access
-            .copy(direction, local, copy.theirs, offset, len)
-            .err();
+        let copied = access.copy(direction, local, copy.theirs, offset, len);
+        copy.failure = copied
+            .err()
+            .map(|error| TransportError(format!("cannot copy with {peer}: {error}")));
         self.counts.copied_bytes += len as u64;
     }
 
     fn has_ended(&mut self, copy: &mut Copy) -> bool {
         let Some(inlet) = copy.board else {
-            return copy.next_chunk == copy.chunks();
+            return copy.next_chunk == copy.chunks;
         };
         let is_gone = self.neighbour(copy.peer).is_gone;
-        let board = &self.inlets[inlet].reader.memory.header().board;
+        let board = self.board(inlet);
         if board.has_work() {
             return false;
         }
-        let Some(all_copied) = board.verdict(copy.chunks()).or(is_gone.then_some(false)) else {
-            return false;
-        };
+        match board.verdict(copy.chunks) {
+            None if !is_gone => return false,
+            Some(true) => {}
+            // The engine then asks for the message in frames.
+            _ => copy.failure = Some(TransportError(String::new())),
+        }
         self.inlets[inlet].board_in_use = false;
-        // What the sender could not copy is left to us.
-        copy.board = None;
-        all_copied
+        true
     }
 
     /// Whether some copy can go on without waiting for its sender.
     pub(super) fn can_copy(&self) -> bool {
         self.copies.iter().any(|copy| {
-            let board = copy
-                .board
-                .map(|inlet| &self.inlets[inlet].reader.memory.header().board);
-            board.is_none_or(|board| board.has_work() || board.verdict(copy.chunks()).is_some())
+            let board = copy.board.map(|inlet| self.board(inlet));
+            board.is_none_or(|board| board.has_work() || board.verdict(copy.chunks).is_some())
         })
     }
 
-    /// Copies a chunk of one of our own messages for its receiver, if one is to be had.
+    /// Helps a receiver of one of our own messages, if one is asking.
     pub(super) fn assist(&mut self) -> bool {
-        for at in 0..self.readers_of_messages.len() {
-            let neighbour = &mut self.neighbours[self.readers_of_messages[at]];
+        for &place in &self.readers_of_messages {
+            let neighbour = &mut self.neighbours[place];
             let (Some(outlet), Some(access)) = (neighbour.outlet, &mut neighbour.access) else {
                 continue;
             };
             let outlet = &self.outlets[outlet];
             let board = &outlet.writer.memory.header().board;
-            if neighbour.refuses_help || !board.has_work() {
+            let Some(vacancy) = board.vacancy() else {
                 continue;
+            };
+            let [a, b, c, address, total, ring_is_faster] = vacancy.job;
+            let theirs = Location::from_words([a, b, c]);
+            if ring_is_faster != 0 && vacancy.is_untouched() {
+                board.take_back(&vacancy);
+            } else if !access.may_reach(&theirs) {
+                continue;
+            } else if let Some(chunk) = board.claim_back(&vacancy) {
+                let base = std::ptr::with_exposed_provenance_mut(address as usize);
+                // SAFETY: the receiver names a message that we exposed to it, and which stays exposed
+                // until it has all of it. It is a process of our own user, and trusted as we are.
+                let ours = unsafe { Region::new(base, total as usize) };
+                let (offset, len) = chunk_range(ours.len(), chunk);
+                board.report(
+                    access
+                        .copy(Direction::Put, ours, theirs, offset, len)
+                        .is_ok(),
+                );
+                self.counts.copied_bytes += len as u64;
             }
-            let Some(([a, b, c, address, total], chunk)) = board.claim_back() else {
-                continue;
-            };
-            // SAFETY: the receiver names a message that we exposed to it, and which stays exposed until
-            // it says that it has all of it. It is a process of our own user, and trusted as we are.
-            let ours = unsafe {
-                Region::new(
-                    std::ptr::with_exposed_provenance_mut(address as usize),
-                    total as usize,
-                )
-            };
-            let (offset, len) = chunk_range(ours.len(), chunk);
-            let copied = access
-                .copy(
-                    Direction::Put,
-                    ours,
-                    Location::from_words([a, b, c]),
-                    offset,
-                    len,
-                )
-                .is_ok();
-            neighbour.refuses_help = !copied;
-            board.report(copied);
             outlet.wake_reader();
-            self.counts.copied_bytes += len as u64;
             return true;
         }
         false
     }
-}
-
-fn chunk_range(total: usize, chunk: usize) -> (usize, usize) {
-    let len = chunk_len(total);
-    (chunk * len, len.min(total - chunk * len))
 }

@@ -11,7 +11,7 @@ use crate::{Direction, Region, RemoteKey};
 /// How many of a peer's allocations stay mapped.
 const KEPT_MAPPINGS: usize = 32;
 /// No allocation is as long as this.
-const READER_SHIFT: u32 = 46;
+const EXTRAS_SHIFT: u32 = 46;
 
 /// Where some memory of a process lies.
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub struct Location {
 }
 
 impl Location {
-    pub fn of(region: Region, arena: Option<&Arena>) -> Self {
+    pub(super) fn of(region: Region, arena: Option<&Arena>) -> Self {
         let address = region.base().addr();
         Self {
             address,
@@ -55,29 +55,39 @@ impl Location {
         }
     }
 
-    /// A message's key also names its reader, by its place on the host.
-    pub fn key(self, reader: Option<usize>) -> RemoteKey {
-        let [a, b, c] = self.words();
-        RemoteKey([
-            a,
-            b | reader.map_or(0, |place| place as u64 + 1) << READER_SHIFT,
-            c,
-            0,
-        ])
-    }
-
-    pub fn from_key(RemoteKey([a, b, c, _]): RemoteKey) -> (Self, Option<usize>) {
-        let reader = ((b >> READER_SHIFT) as usize).checked_sub(1);
-        (
-            Self::from_words([a, b & ((1 << READER_SHIFT) - 1), c]),
-            reader,
-        )
-    }
-
     pub fn advanced(self, by: usize) -> Self {
         Self {
             address: self.address + by,
             shared: self.shared.map(|(extent, within)| (extent, within + by)),
+        }
+    }
+}
+
+/// What a [`RemoteKey`] says here. It takes three words, so that an offer fits in a cell.
+pub struct Key {
+    pub location: Location,
+    /// For a message, its reader's place on the host.
+    pub reader: Option<usize>,
+    /// Whether the sender would rather send the message through the ring.
+    pub ring_is_faster: bool,
+}
+
+impl From<Key> for RemoteKey {
+    fn from(key: Key) -> Self {
+        let [a, b, c] = key.location.words();
+        let extras =
+            key.reader.map_or(0, |place| place as u64 + 1) << 1 | u64::from(key.ring_is_faster);
+        Self([a, b | extras << EXTRAS_SHIFT, c, 0])
+    }
+}
+
+impl From<RemoteKey> for Key {
+    fn from(RemoteKey([a, b, c, _]): RemoteKey) -> Self {
+        let extras = (b >> EXTRAS_SHIFT) as usize;
+        Self {
+            location: Location::from_words([a, b & ((1 << EXTRAS_SHIFT) - 1), c]),
+            reader: (extras >> 1).checked_sub(1),
+            ring_is_faster: extras & 1 != 0,
         }
     }
 }
@@ -126,7 +136,7 @@ impl Access {
             (ours, mapped)
         };
         // SAFETY: a region vouches for our side, and the other lies within a mapping that we hold.
-        unsafe { std::ptr::copy(from, to, len) };
+        unsafe { rmpi_copy::copy(from, to, len) };
         Ok(())
     }
 

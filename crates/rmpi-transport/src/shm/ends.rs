@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::meeting;
 use super::memory::{Mapped, RingMemory};
 use super::ring::{Reader, Writer};
+use super::stores::{STREAMABLE, Store, StoreChoice};
 use crate::{Body, Head, Peer, Sink};
 
-/// A frame's first piece is this short, so that the reader starts early. Each next one is as long as
-/// all before it, up to a limit.
-const FIRST_PIECE: usize = 4 << 10;
-const LONGEST_PIECE: usize = 16 << 10;
+/// A frame goes in about so many pieces, so that the reader starts early, within bounds for their length.
+const PIECES: usize = 8;
+const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
 
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
 /// own first, short timeout.
@@ -27,6 +27,7 @@ pub struct Outlet {
     pub peer: Peer,
     pub writer: Writer<Mapped>,
     pub socket: OwnedFd,
+    pub stores: StoreChoice,
     /// Whether the last attempt to write found no room.
     pub blocked: bool,
 }
@@ -37,26 +38,36 @@ impl Outlet {
     #[inline]
     pub fn write(&mut self, head: Option<Head>, body: Body<'_>) -> Option<usize> {
         let len = body.len();
-        if len > FIRST_PIECE {
+        if len >= STREAMABLE {
             return self.write_pieces(head, body);
         }
-        self.blocked = !self.writer.write(head.map(|head| (head, len)), body);
+        self.blocked = !self
+            .writer
+            .write(head.map(|head| (head, len)), body, Store::Cached);
         self.wake_reader();
         (!self.blocked).then_some(len)
     }
 
     #[inline(never)]
     fn write_pieces(&mut self, head: Option<Head>, body: Body<'_>) -> Option<usize> {
-        let longest = LONGEST_PIECE.min(self.writer.longest_piece());
+        let longest = (body.len() / PIECES).clamp(PIECE_BYTES.0, PIECE_BYTES.1);
+        let longest = longest
+            .next_multiple_of(PIECE_BYTES.0)
+            .min(self.writer.longest_piece());
         let (mut frame, mut done) = (head.map(|head| (head, body.len())), 0);
         while done < body.len() {
-            let piece = if head.is_some() {
-                done.clamp(FIRST_PIECE, longest)
-            } else {
-                longest
+            // Equal pieces let a trial compare like with like.
+            let piece = longest.min(body.len() - done);
+            let mut write = |store| {
+                self.writer
+                    .write(frame.take(), body.part(done, piece), store)
             };
-            let piece = piece.min(body.len() - done);
-            self.blocked = !self.writer.write(frame.take(), body.part(done, piece));
+            let written = if piece < STREAMABLE {
+                write(Store::Cached)
+            } else {
+                self.stores.write(piece, write)
+            };
+            self.blocked = !written;
             self.wake_reader();
             if self.blocked {
                 break;

@@ -9,6 +9,7 @@ use super::AtomicU64;
 use super::assist::Board;
 use super::ring::INLINE_BYTES;
 use super::segment::{Segment, memory_file};
+use super::stores::Store;
 use crate::{Body, Head};
 
 /// Storage for a ring. Its caller keeps to the ring's rules, so no cell or data is read while written.
@@ -22,7 +23,8 @@ pub trait RingMemory {
     fn read_position(&self) -> &AtomicU64;
     fn write_cell(&self, cell: u32, head: Head, inline: Body<'_>);
     fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES]));
-    fn write_data(&self, at: usize, piece: Body<'_>);
+    fn write_data(&self, at: usize, piece: Body<'_>, store: Store);
+    fn prefetch_data(&self, _at: usize) {}
     fn read_data(&self, at: usize, len: usize, take: impl FnOnce(&[u8]));
 }
 
@@ -97,6 +99,18 @@ impl Mapped {
     }
 }
 
+#[inline(never)]
+fn stream(piece: Body<'_>, out: &mut [u8]) {
+    if let Body::Bytes(bytes) = piece {
+        return rmpi_copy::stream(bytes, out);
+    }
+    let mut stage = [0; 4096];
+    for (offset, out) in (0..).step_by(stage.len()).zip(out.chunks_mut(stage.len())) {
+        piece.copy_to(offset, &mut stage[..out.len()]);
+        rmpi_copy::stream(&stage[..out.len()], out);
+    }
+}
+
 impl RingMemory for Mapped {
     const CELLS: u32 = 256;
 
@@ -138,11 +152,19 @@ impl RingMemory for Mapped {
     }
 
     #[inline]
-    fn write_data(&self, at: usize, piece: Body<'_>) {
+    fn write_data(&self, at: usize, piece: Body<'_>, store: Store) {
         // SAFETY: the range is in the mapping, and by the ring's rules the reader is not using it.
-        piece.copy_to(0, unsafe {
-            std::slice::from_raw_parts_mut(self.data(at, piece.len()), piece.len())
-        });
+        let out =
+            unsafe { std::slice::from_raw_parts_mut(self.data(at, piece.len()), piece.len()) };
+        match store {
+            Store::Cached => piece.copy_to(0, out),
+            Store::Streaming => stream(piece, out),
+        }
+    }
+
+    #[inline]
+    fn prefetch_data(&self, at: usize) {
+        rmpi_copy::prefetch(self.segment.base().wrapping_add(DATA_AT + at));
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! The transport between ranks of one host.
 //!
 //! Each ordered pair that talks has a ring ([`ring`]), opened on first use ([`meeting`]). A large
-//! message skips the ring and is copied once ([`direct`]), by both of its ranks ([`assist`]).
+//! message may skip the ring and be copied once ([`direct`]); [`copies`] decides.
 
 mod allocation;
 mod assist;
@@ -16,6 +16,7 @@ mod memory;
 mod models;
 mod ring;
 mod segment;
+mod stores;
 
 use std::collections::VecDeque;
 use std::io;
@@ -33,7 +34,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use allocation::Arena;
 pub use allocation::{Allocation, OutOfMemory};
-use direct::Location;
+use direct::{Key, Location};
 use ends::{Inlet, Outlet};
 pub use segment::{Segment, Ticket};
 
@@ -44,8 +45,7 @@ use crate::{
 
 /// All the rings that a rank writes share this much data memory, within the bounds for one.
 const DATA_BYTES_PER_RANK: usize = 2 << 20;
-const DATA_BYTES_PER_RING: (usize, usize) = (32 << 10, 256 << 10);
-const EAGER_LIMIT: usize = 64 << 10;
+const DATA_BYTES_PER_RING: (usize, usize) = (32 << 10, 512 << 10);
 /// A poll looks at the rings that were last heard from, and at this many of the others in turn.
 const RECENT_RINGS: usize = 8;
 const OTHER_RINGS_PER_POLL: usize = 8;
@@ -66,9 +66,9 @@ struct Neighbour {
     outlet: Option<usize>,
     inlet: Option<usize>,
     access: Option<direct::Access>,
-    /// How many of our messages it may be copying.
+    /// How many of our messages it may be copying now, and how many it has been offered in all.
     exposed_messages: usize,
-    refuses_help: bool,
+    messages: u32,
     is_gone: bool,
 }
 
@@ -133,15 +133,14 @@ impl SharedMemory {
             .map(Peer)
             .filter(|peer| hosts[peer.index()] == hosts[me.index()])
         {
-            let (outlet, inlet, access, exposed_messages, refuses_help, is_gone) =
-                Default::default();
+            let (outlet, inlet, access, exposed_messages, messages, is_gone) = Default::default();
             neighbours.push(Neighbour {
                 peer,
                 outlet,
                 inlet,
                 access,
                 exposed_messages,
-                refuses_help,
+                messages,
                 is_gone,
             });
             places[peer.index()] = neighbours.len() as u32;
@@ -300,7 +299,7 @@ impl Transport for SharedMemory {
 
     fn limits(&self) -> Limits {
         Limits {
-            eager: EAGER_LIMIT.min(self.data_capacity as usize / 2),
+            eager: self.data_capacity as usize / 2,
             remote_memory: self.single_copy,
         }
     }
@@ -357,7 +356,10 @@ impl Transport for SharedMemory {
             return news;
         }
         let delivered = self.poll_rings(sink);
-        self.announce_sleep(false);
+        // After a mere timeout the announcement stands, so no writer can miss it a second time.
+        if news || delivered {
+            self.announce_sleep(false);
+        }
         news || delivered
     }
 
@@ -367,23 +369,21 @@ impl Transport for SharedMemory {
         _: Access,
         reader: Option<Peer>,
     ) -> Result<RemoteKey, TransportError> {
-        let reader = reader.map(|reader| self.place(reader));
-        if let Some(place) = reader {
-            self.neighbours[place].exposed_messages += 1;
-            if self.neighbours[place].exposed_messages == 1 {
-                self.readers_of_messages.push(place);
+        let location = Location::of(region, self.arena);
+        Ok(match reader {
+            Some(reader) => self.expose_message(location, reader),
+            None => Key {
+                location,
+                reader: None,
+                ring_is_faster: false,
             }
-        }
-        Ok(Location::of(region, self.arena).key(reader))
+            .into(),
+        })
     }
 
     fn withdraw(&mut self, key: RemoteKey) {
-        let (_, Some(place)) = Location::from_key(key) else {
-            return;
-        };
-        self.neighbours[place].exposed_messages -= 1;
-        if self.neighbours[place].exposed_messages == 0 {
-            self.readers_of_messages.retain(|&reader| reader != place);
+        if let Some(place) = Key::from(key).reader {
+            self.withdraw_message(place);
         }
     }
 

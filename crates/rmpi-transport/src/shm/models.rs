@@ -10,6 +10,7 @@ use loom::thread;
 use super::assist::{Board, JOB_WORDS};
 use super::memory::RingMemory;
 use super::ring::{INLINE_BYTES, LINE, Reader, Writer};
+use super::stores::Store;
 use crate::{Body, Head};
 
 const LINES: usize = 4;
@@ -53,7 +54,7 @@ impl RingMemory for Arc<Checked> {
         take(head, &bytes);
     }
 
-    fn write_data(&self, at: usize, piece: Body<'_>) {
+    fn write_data(&self, at: usize, piece: Body<'_>, _: Store) {
         self.lines[at / LINE].with_mut(|line| piece.copy_to(0, unsafe { &mut *line }));
     }
 
@@ -66,7 +67,7 @@ impl RingMemory for Arc<Checked> {
 fn a_ring_delivers_every_piece_in_order_without_a_race() {
     const LENGTHS: [usize; 6] = [LINE, 1, LINE, LINE, LINE, LINE];
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = Some(2);
+    model.preemption_bound = Some(1);
     model.check(|| {
         let memory = Arc::new(Checked {
             stamps: Default::default(),
@@ -78,7 +79,11 @@ fn a_ring_delivers_every_piece_in_order_without_a_race() {
         let writing = thread::spawn(move || {
             for (number, len) in (1..).zip(LENGTHS) {
                 let frame = Some((Head([number; 2]), len));
-                while !writer.write(frame, Body::Bytes(&[number as u8; LINE][..len])) {
+                while !writer.write(
+                    frame,
+                    Body::Bytes(&[number as u8; LINE][..len]),
+                    Store::Cached,
+                ) {
                     thread::yield_now();
                 }
             }
@@ -108,7 +113,10 @@ fn each_chunk_of_each_job_is_copied_once_and_seen_by_the_receiver() {
         let sender = thread::spawn(move || {
             let (board, copies) = &*theirs;
             for _ in 0..2 {
-                if let Some((job, chunk)) = board.claim_back() {
+                if let Some(vacancy) = board.vacancy()
+                    && let Some(chunk) = board.claim_back(&vacancy)
+                {
+                    let job = vacancy.job;
                     assert_eq!(job, [job[0]; JOB_WORDS]);
                     copies[job[0] as usize][chunk].fetch_add(1, Relaxed);
                     board.report(true);

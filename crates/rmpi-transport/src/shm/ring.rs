@@ -13,6 +13,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::memory::RingMemory;
+use super::stores::Store;
 use crate::{Body, Head};
 
 /// The most payload that a cell holds.
@@ -140,7 +141,7 @@ impl<M: RingMemory> Writer<M> {
 
     /// Writes one piece, which begins a frame if `frame` gives its head and length. False if there is no room.
     #[inline]
-    pub fn write(&mut self, frame: Option<(Head, usize)>, piece: Body<'_>) -> bool {
+    pub fn write(&mut self, frame: Option<(Head, usize)>, piece: Body<'_>, store: Store) -> bool {
         let (at, after) = self.written.place(piece.len(), self.memory.data_capacity());
         if !self.fits(after) {
             return false;
@@ -152,7 +153,7 @@ impl<M: RingMemory> Writer<M> {
         if piece.len() <= INLINE_BYTES {
             self.memory.write_cell(cell, head, piece);
         } else {
-            self.memory.write_data(at, piece);
+            self.memory.write_data(at, piece, store);
             self.memory.write_cell(cell, head, Body::Bytes(&[]));
         }
         let stamp = Stamp::new(
@@ -188,8 +189,12 @@ impl<M: RingMemory> Reader<M> {
         (stamp as u8 == self.read.lap::<M>()).then_some(Stamp(stamp))
     }
 
+    /// It also keeps the next line of data near, so that a payload a little too long for its cell
+    /// travels beside the cell and not after it.
     #[inline]
     pub fn has_piece(&self) -> bool {
+        self.memory
+            .prefetch_data((self.read.data & (self.memory.data_capacity() - 1)) as usize);
         self.next_stamp().is_some()
     }
 

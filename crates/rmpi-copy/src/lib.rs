@@ -1,0 +1,140 @@
+//! Copies bytes. Packing and the transports both do little else, so it is done well in one place.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+
+use std::ptr;
+
+/// Below this the C library copies with vector instructions, and well.
+#[cfg(target_arch = "x86_64")]
+const LONG: usize = 1024;
+
+/// Like [`ptr::copy`]. It is inline for a few words, and on AMD's CPUs it avoids the C library's
+/// `rep movsb`, which takes five times as long there when the two addresses are aligned differently.
+///
+/// # Safety
+/// As for [`ptr::copy`].
+#[inline]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: each way stays within `len` bytes, and reads a byte before it may overwrite it.
+    unsafe {
+        match len {
+            8..=16 => copy_both_ends::<u64>(from, to, len),
+            4..8 => copy_both_ends::<u32>(from, to, len),
+            #[cfg(target_arch = "x86_64")]
+            LONG.. => copy_long(from, to, len),
+            _ => ptr::copy(from, to, len),
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ptr::copy`], with `len` between one and two words.
+#[inline]
+unsafe fn copy_both_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
+    let last = len - size_of::<Word>();
+    // SAFETY: both words lie within `len` bytes, and are read before either is written.
+    unsafe {
+        let read = |at| {
+            from.add(at)
+                .cast::<std::mem::MaybeUninit<Word>>()
+                .read_unaligned()
+        };
+        for (at, word) in [(0, read(0)), (last, read(last))] {
+            to.add(at)
+                .cast::<std::mem::MaybeUninit<Word>>()
+                .write_unaligned(word);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`ptr::copy`].
+#[cfg(target_arch = "x86_64")]
+unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the loop is given only what it can take: a CPU with AVX2, and long ranges that are apart.
+    unsafe {
+        if from.addr().abs_diff(to.addr()) >= len && avx2::beats_the_library() {
+            avx2::copy::<false>(from, to, len);
+        } else {
+            ptr::copy(from, to, len);
+        }
+    }
+}
+
+/// [`slice::copy_from_slice`] by way of [`copy`].
+#[inline]
+pub fn copy_slice(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    // SAFETY: both slices are that long.
+    unsafe { copy(from.as_ptr(), to.as_mut_ptr(), to.len()) }
+}
+
+/// Asks for the line at `address` to be brought near. Any address will do.
+#[inline]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Whether [`stream`] really bypasses the caches on this CPU.
+pub fn can_stream() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2");
+    #[cfg(not(target_arch = "x86_64"))]
+    return false;
+}
+
+/// Copies straight to memory, past the caches. A core that shares no cache with this one reads the
+/// bytes sooner from there, and this one need not first take the lines back from it.
+pub fn stream(from: &[u8], to: &mut [u8]) {
+    assert_eq!(from.len(), to.len());
+    #[cfg(target_arch = "x86_64")]
+    if to.len() >= LONG && can_stream() {
+        // SAFETY: the CPU has AVX2, and the slices are long, equally long and apart.
+        return unsafe { avx2::copy::<true>(from.as_ptr(), to.as_mut_ptr(), to.len()) };
+    }
+    to.copy_from_slice(from);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lengths() -> impl Iterator<Item = usize> {
+        (0..70).chain(1020..1160).chain([5000])
+    }
+
+    #[test]
+    fn every_length_and_alignment_is_copied_exactly() {
+        let source: Vec<u8> = (0..6000).map(|at| (at % 251) as u8 + 1).collect();
+        for (len, shift) in lengths().flat_map(|len| [0, 1, 16, 33, 63].map(|shift| (len, shift))) {
+            for way in [copy_slice, stream] {
+                let (mut copied, mut expected) = (vec![0; 5200], vec![0; 5200]);
+                way(&source[3..][..len], &mut copied[shift..][..len]);
+                expected[shift..][..len].copy_from_slice(&source[3..][..len]);
+                assert!(copied == expected, "{len} bytes at {shift}");
+            }
+        }
+    }
+
+    #[test]
+    fn overlapping_ranges_move_as_with_memmove() {
+        for (len, (from, to)) in lengths().flat_map(|len| [(0, 3), (3, 0)].map(|ends| (len, ends)))
+        {
+            let mut moved: Vec<u8> = (0..5010).map(|at| (at % 251) as u8).collect();
+            let mut expected = moved.clone();
+            expected.copy_within(from..from + len, to);
+            let base = moved.as_mut_ptr();
+            // SAFETY: both ranges lie in the vector.
+            unsafe { copy(base.add(from), base.add(to), len) };
+            assert!(moved == expected, "{len} bytes from {from} to {to}");
+        }
+    }
+}
