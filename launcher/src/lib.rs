@@ -1,1 +1,123 @@
-//! Starts MPI jobs locally, over SSH or under Slurm.
+//! `rmpirun`: starts the ranks of a job, serves them, and ends them all.
+//!
+//! A command line (`cli`) becomes a `request`. The `supervisor` opens a `link` to one `daemon` on
+//! each host, works out the `placement`, and runs the job until the last link closes. Launcher and
+//! daemon speak only the `protocol`. Nothing here knows MPI's semantics.
+
+mod cli;
+mod config;
+mod daemon;
+mod hosts;
+mod link;
+mod output;
+mod placement;
+mod protocol;
+mod request;
+mod supervisor;
+mod sys;
+mod text_file;
+mod topology;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+
+use cli::{CommandLine, ProgramOptions, reference};
+use request::Request;
+
+/// Runs `rmpirun` with these arguments, which do not include its own name.
+///
+/// Call it before the process starts any thread: it forks.
+pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    if arguments == [daemon::FLAG] {
+        return conclude(daemon::serve_standard_streams());
+    }
+    conclude(CommandLine::parse(arguments).and_then(obey))
+}
+
+/// Runs `ranks` ranks of `command` (a program and its arguments) on this machine, for any user and
+/// however few the cores. Errors are printed, and the job's status comes back.
+///
+/// Call it before the process starts any thread: it forks.
+pub fn run_local(ranks: u32, command: Vec<OsString>) -> ExitCode {
+    let options = ProgramOptions {
+        ranks: Some(ranks),
+        host: vec![format!("localhost:{ranks}")],
+        ..ProgramOptions::default()
+    };
+    let line = CommandLine {
+        programs: vec![(options, command)],
+        ..CommandLine::default()
+    };
+    conclude(Request::new(line).and_then(supervisor::run))
+}
+
+fn obey(line: CommandLine) -> Result<u8> {
+    let mut page = Vec::new();
+    if let Some(which) = line.job.print {
+        reference::write(which, &mut page)?;
+    } else if line.job.list_settings {
+        reference::list_settings(&mut page)?;
+    } else {
+        let request = Request::new(line)?;
+        request
+            .notices
+            .iter()
+            .for_each(|notice| eprintln!("rmpirun: {notice}"));
+        if !request.options.dry_run {
+            refuse_root(&request)?;
+            return supervisor::run(request);
+        }
+        page = dry_run(&request)?.into_bytes();
+    }
+    match std::io::stdout().write_all(&page) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(0),
+    }
+}
+
+fn refuse_root(request: &Request) -> Result<()> {
+    let is_one = |name| std::env::var(name).is_ok_and(|value| value == "1");
+    ensure!(
+        !rustix::process::geteuid().is_root()
+            || request.settings.allow_run_as_root
+            || (is_one("OMPI_ALLOW_RUN_AS_ROOT") && is_one("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM")),
+        "refusing to run as root, since a mistake would then act as root on every host. Run as \
+         another user, or add --allow-run-as-root"
+    );
+    Ok(())
+}
+
+/// No host is contacted, so each is taken to have this machine's CPUs.
+fn dry_run(request: &Request) -> Result<String> {
+    let cpus = topology::of_this_host().context("cannot list this machine's CPUs")?;
+    let ranks = placement::place(request, &vec![cpus; request.hosts.len()])?;
+    let mut text = placement::describe(request, &ranks);
+    if ranks.iter().any(|rank| !request.hosts[rank.host].is_local) {
+        text += "No host was contacted: each is taken to have the CPUs of this machine.\n";
+    }
+    Ok(text)
+}
+
+/// The directory that this program is installed under, on this host.
+fn prefix() -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.parent()?.parent()?.into())
+}
+
+fn conclude(outcome: Result<u8>) -> ExitCode {
+    ExitCode::from(
+        outcome.unwrap_or_else(|error| match error.downcast::<clap::Error>() {
+            Ok(usage) => {
+                let _ = usage.print();
+                usage.use_stderr().into()
+            }
+            Err(error) => {
+                let _ = writeln!(std::io::stderr(), "rmpirun: {error:#}");
+                1
+            }
+        }),
+    )
+}

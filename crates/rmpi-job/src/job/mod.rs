@@ -134,15 +134,19 @@ impl Job {
 
     /// Ends every rank, with `status` as the job's.
     pub fn abort(&self, status: i32, reason: &str) -> ! {
-        if !self.tell_launcher(&RankMessage::Abort {
+        let told = self.tell_launcher(&RankMessage::Abort {
             status,
             reason: reason.into(),
-        }) {
+        });
+        if !told {
             print_line(&format!("rank {} ended the job: {reason}", self.rank));
-            if let Store::Launcher(client) = &self.store {
-                // If the launcher is gone, exiting is all that is left to do.
-                let _ = client.abort(status);
-            }
+        }
+        match &self.store {
+            // Exiting first would let a peer's complaint about our absence pass for the cause.
+            Store::Launcher(client) if told => client.wait_for_hang_up(),
+            // If the launcher is gone, exiting is all that is left to do.
+            Store::Launcher(client) => drop(client.abort(status)),
+            Store::Alone(_) => {}
         }
         std::process::exit(status)
     }

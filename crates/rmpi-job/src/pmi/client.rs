@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, PoisonError};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::RecvFlags;
 
 use super::{LINE_LIMIT, Line};
@@ -90,6 +91,18 @@ impl Client {
     /// Does not wait for its turn, since another thread may be in a barrier that will never end.
     pub fn abort(&self, status: i32) -> Result<()> {
         self.send(&format!("abort exitcode={status}"))
+    }
+
+    /// Waits, for two seconds at most, until the launcher closes its end.
+    pub fn wait_for_hang_up(&self) {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::empty())];
+        let _ = poll(
+            &mut socket,
+            Some(&Timespec {
+                tv_sec: 2,
+                tv_nsec: 0,
+            }),
+        );
     }
 
     fn ask(&self, request: &str, answer: &str, field: &str) -> Result<String> {

@@ -8,13 +8,12 @@ mod transports;
 mod value;
 
 pub use algorithms::{Algorithm, Family, ForcedAlgorithms};
+use std::ffi::OsString;
+
 pub use receive_queues::{Queue, QueueKind, ReceiveQueues};
 pub use table::Settings;
 pub use transports::{Kind, TransportChoice};
 pub use value::Value;
-
-/// The prefixes of variables that hold settings. The later one wins.
-pub const VARIABLE_PREFIXES: [&str; 2] = ["OMPI_MCA_", "RMPI_"];
 
 /// One row of the table.
 #[derive(Debug)]
@@ -56,6 +55,11 @@ impl Setting {
         self.help.trim()
     }
 
+    /// Whether the setting is true or false, so that its flag needs no value.
+    pub fn is_switch(&self) -> bool {
+        matches!(self.default, "true" | "false")
+    }
+
     /// The variable that carries this setting to a rank.
     pub fn variable(&self) -> String {
         format!("RMPI_{}", self.name.to_ascii_uppercase())
@@ -76,7 +80,7 @@ impl Settings {
     /// launcher to mention, once.
     pub fn from_environment() -> Result<Settings, SettingError> {
         let mut settings = Settings::default();
-        for (name, value) in environment_assignments() {
+        for Assignment { name, value, .. } in assignments(std::env::vars_os()) {
             if Setting::find(&name).is_some() {
                 settings.set(&name, &value)?;
             }
@@ -85,25 +89,35 @@ impl Settings {
     }
 }
 
-/// The name and value of each variable with one of the [`VARIABLE_PREFIXES`], weakest first.
-pub fn environment_assignments() -> Vec<(String, String)> {
-    let mut found = Vec::new();
-    for (variable, value) in std::env::vars_os() {
-        let variable = variable.to_string_lossy();
-        for (strength, prefix) in VARIABLE_PREFIXES.iter().enumerate() {
-            if let Some(name) = variable.strip_prefix(prefix) {
-                // The launcher passes its verdict as `Setting::variable`, which must beat aliases.
-                let is_verdict = Setting::find(name).is_some_and(|row| row.variable() == variable);
-                let value = value.to_string_lossy().into_owned();
-                found.push((strength, is_verdict, name.to_ascii_lowercase(), value));
-            }
-        }
-    }
+/// A variable that looks like a setting.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Assignment {
+    /// It starts with `RMPI_`, which beats `OMPI_MCA_`.
+    pub is_native: bool,
+    /// It is [`Setting::variable`], by which the launcher overrules any alias.
+    is_canonical: bool,
+    pub name: String,
+    pub value: String,
+}
+
+/// The assignments among `variables`, weakest first.
+pub fn assignments(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec<Assignment> {
+    let read = |(variable, value): (OsString, OsString)| {
+        let variable = variable.to_str()?;
+        let native = variable.strip_prefix("RMPI_");
+        let name = native
+            .or(variable.strip_prefix("OMPI_MCA_"))?
+            .to_ascii_lowercase();
+        Some(Assignment {
+            is_native: native.is_some(),
+            is_canonical: Setting::find(&name).is_some_and(|row| row.variable() == variable),
+            name,
+            value: value.to_string_lossy().into_owned(),
+        })
+    };
+    let mut found: Vec<Assignment> = variables.filter_map(read).collect();
     found.sort();
     found
-        .into_iter()
-        .map(|(_, _, name, value)| (name, value))
-        .collect()
 }
 
 #[cfg(test)]

@@ -95,11 +95,11 @@ settings! {
     /// More arguments for the launch agent.
     launch_agent_args: String = "", "plm_rsh_args", "plm_ssh_args";
     /// Seconds that a host may take to answer at the start.
-    launch_timeout: u64 = "60", "orte_startup_timeout";
+    launch_timeout: u32 = "60", "orte_startup_timeout";
     /// Seconds of silence after which a host, or the launcher, counts as lost. 0 waits for ever.
-    link_timeout: u64 = "20";
+    link_timeout: u32 = "15";
     /// Seconds between SIGTERM and SIGKILL when a job is ended.
-    grace_period: u64 = "3", "odls_base_sigkill_timeout";
+    grace_period: u32 = "3", "odls_base_sigkill_timeout";
     /// Allow more ranks than slots.
     oversubscribe: bool = "false", "rmaps_base_oversubscribe";
     /// The default of `--map-by`.

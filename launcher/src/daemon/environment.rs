@@ -1,0 +1,127 @@
+//! A rank's environment and program file. They are worked out on the rank's own host, because the
+//! prefix and the host's own variables are known only there.
+
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+
+use crate::protocol::{JobPlan, Program};
+
+pub type Environment = BTreeMap<OsString, OsString>;
+
+/// Left by another launcher, they would tell a rank of the wrong job. A final `*` matches any rest.
+const OF_ANOTHER_JOB: &[&str] = &["PMI_*", "PMIX_*", "OMPI_COMM_WORLD_*", "HYDI_*"];
+/// These mean nothing on another host, and are never forwarded.
+const OF_A_HOST: &[&str] = &[
+    "HOST",
+    "HOSTNAME",
+    "DISPLAY",
+    "WAYLAND_DISPLAY",
+    "XAUTHORITY",
+    "SSH_*",
+    "XDG_RUNTIME_DIR",
+    "XDG_SESSION_*",
+    "DBUS_SESSION_BUS_ADDRESS",
+    "KRB5CCNAME",
+    "SLURMD_NODENAME",
+    "_",
+];
+/// These are forwarded only to a host that has no value of its own.
+const HOST_DECIDES: &[&str] = &[
+    "USER", "LOGNAME", "HOME", "SHELL", "MAIL", "SLURM_*", "SLURMD_*",
+];
+/// Slurm sets these for each node.
+const SLURM_DECIDES: &[&str] = &[
+    "TMPDIR",
+    "CUDA_VISIBLE_DEVICES",
+    "ROCR_VISIBLE_DEVICES",
+    "GPU_DEVICE_ORDINAL",
+];
+
+/// The environment that all ranks of `program` share on this host.
+pub fn for_program(job: &JobPlan, program: &Program) -> Environment {
+    let mut environment: Environment = std::env::vars_os().collect();
+    let under_slurm = environment.contains_key(OsStr::new("SLURMD_NODENAME"));
+    match &job.environment {
+        Some(forwarded) => {
+            for (name, value) in forwarded {
+                let host_decides =
+                    matches(name, HOST_DECIDES) || (under_slurm && matches(name, SLURM_DECIDES));
+                let is_kept = host_decides && environment.contains_key(name);
+                let is_missing_here = name == "TMPDIR" && !Path::new(value).is_dir();
+                if !(matches(name, OF_A_HOST) || is_kept || is_missing_here) {
+                    environment.insert(name.clone(), value.clone());
+                }
+            }
+        }
+        None => environment.retain(|name, _| name == "PATH" || matches(name, HOST_DECIDES)),
+    }
+    environment.retain(|name, _| !matches(name, OF_ANOTHER_JOB));
+    environment.extend(program.variables.iter().cloned());
+    environment
+}
+
+/// A rank's place in the job, under the names that scripts know from Open MPI and Hydra.
+pub fn rank_variables(
+    rank: u32,
+    size: usize,
+    local_rank: usize,
+    local_size: usize,
+) -> [(&'static str, String); 10] {
+    [
+        ("PMI_RANK", rank as usize),
+        ("PMI_SIZE", size),
+        ("MPI_LOCALRANKID", local_rank),
+        ("MPI_LOCALNRANKS", local_size),
+        ("OMPI_COMM_WORLD_RANK", rank as usize),
+        ("OMPI_COMM_WORLD_SIZE", size),
+        ("OMPI_COMM_WORLD_LOCAL_RANK", local_rank),
+        ("OMPI_COMM_WORLD_NODE_RANK", local_rank),
+        ("OMPI_COMM_WORLD_LOCAL_SIZE", local_size),
+        ("OMPI_UNIVERSE_SIZE", size),
+    ]
+    .map(|(name, number)| (name, number.to_string()))
+}
+
+/// Looks in `--path`, on PATH, in the working directory as Open MPI does, and beside `rmpirun`.
+pub fn find_program(
+    program: &Program,
+    environment: &Environment,
+    directory: &Path,
+) -> Option<PathBuf> {
+    let name = &program.command[0];
+    if name.as_bytes().contains(&b'/') {
+        return Some(directory.join(name)).filter(|path| path.exists());
+    }
+    let lists = program
+        .search_first
+        .iter()
+        .chain(environment.get(OsStr::new("PATH")));
+    let beside_us = std::env::current_exe()
+        .ok()
+        .and_then(|path| Some(path.parent()?.to_owned()));
+    let places = lists
+        .flat_map(std::env::split_paths)
+        .chain([PathBuf::new()])
+        .chain(beside_us);
+    let files: Vec<PathBuf> = places
+        .map(|place| directory.join(place).join(name))
+        .filter(|p| p.is_file())
+        .collect();
+    let runnable = files
+        .iter()
+        .find(|path| rustix::fs::access(*path, Access::EXEC_OK).is_ok());
+    runnable.or(files.first()).cloned()
+}
+
+fn matches(name: &OsStr, patterns: &[&str]) -> bool {
+    patterns
+        .iter()
+        .any(|pattern| match pattern.strip_suffix('*') {
+            Some(start) => name.as_bytes().starts_with(start.as_bytes()),
+            None => name == *pattern,
+        })
+}

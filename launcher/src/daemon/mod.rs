@@ -1,0 +1,234 @@
+//! The daemon: one process on each host, which starts that host's ranks, serves them and ends them.
+//!
+//! It is one thread around one `poll`, and it knows the job only through the launcher's orders.
+
+mod environment;
+mod family;
+mod guardian;
+mod pmi;
+mod port;
+mod rank;
+mod serving;
+mod shutdown;
+mod spawn;
+mod uplink;
+
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rmpi_job::LauncherMessage;
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+use rustix::process::Signal;
+
+pub use guardian::{FLAG, fork_local, serve_standard_streams};
+
+use crate::protocol::{JobPlan, Order, RankPlan, Report};
+use crate::sys::{self, SignalQueue};
+use rank::{Rank, Which};
+use shutdown::Phase;
+
+const READ_BYTES: usize = 64 << 10;
+
+struct Daemon {
+    uplink: uplink::Uplink,
+    signals: SignalQueue,
+    spawner: spawn::Spawner,
+    pmi: pmi::Server,
+    job: Option<Box<JobPlan>>,
+    /// This host's ranks in ascending order; those in `ranks` have been started.
+    plans: Vec<RankPlan>,
+    ranks: Vec<Rank>,
+    /// Told to each rank after its welcome, since a rank may die before another has joined.
+    failures: Vec<LauncherMessage>,
+    /// Standard input that the launcher waits to hear of, and whether that was its end.
+    input_in_flight: Option<bool>,
+    phase: Phase,
+    buffer: Vec<u8>,
+}
+
+enum Ready {
+    Orders,
+    Reports,
+    Signals,
+    Rank(usize, Which),
+}
+
+impl Daemon {
+    fn new(input: OwnedFd, output: OwnedFd) -> Result<Daemon> {
+        let signals = [
+            Signal::CHILD,
+            Signal::TERM,
+            Signal::INT,
+            Signal::HUP,
+            Signal::USR1,
+            Signal::USR2,
+        ];
+        let hangups_are_ignored = sys::is_ignored(Signal::HUP);
+        let signals: Vec<_> = signals
+            .into_iter()
+            .filter(|&s| s != Signal::HUP || !hangups_are_ignored)
+            .collect();
+        let signals = SignalQueue::new(&signals)?;
+        rustix::process::set_parent_process_death_signal(Some(Signal::TERM))?;
+        family::adopt_orphans()?;
+        let mut uplink = uplink::Uplink::new(input, output)?;
+        uplink.report(&Report::Ready(
+            crate::topology::of_this_host().context("cannot list the CPUs")?,
+        ));
+        Ok(Daemon {
+            uplink,
+            signals,
+            spawner: spawn::Spawner::new()?,
+            pmi: pmi::Server::default(),
+            job: None,
+            plans: Vec::new(),
+            ranks: Vec::new(),
+            failures: Vec::new(),
+            input_in_flight: None,
+            phase: Phase::Running,
+            buffer: vec![0; READ_BYTES],
+        })
+    }
+
+    fn serve(mut self) -> Result<()> {
+        loop {
+            self.start_next_rank();
+            self.advance_input();
+            self.uplink.tend();
+            if self.uplink.is_lost() {
+                self.stop();
+            }
+            self.advance_phase();
+            self.uplink.tend();
+            if self.phase == Phase::Finished && !self.uplink.output.has_unsent() {
+                return Ok(());
+            }
+            for ready in self.wait()? {
+                match ready {
+                    Ready::Orders => {
+                        let orders = self.uplink.receive(&mut self.buffer)?;
+                        orders.into_iter().for_each(|order| self.obey(order));
+                    }
+                    Ready::Reports => {}
+                    Ready::Signals => self.take_signals(),
+                    Ready::Rank(index, which) => self.serve_rank(index, which),
+                }
+            }
+        }
+    }
+
+    fn wait(&self) -> Result<Vec<Ready>> {
+        let own = [
+            (Ready::Orders, self.uplink.input.interest(true)),
+            (Ready::Reports, self.uplink.output.interest(false)),
+            (
+                Ready::Signals,
+                Some(PollFd::new(&self.signals.0, PollFlags::IN)),
+            ),
+        ];
+        let of_ranks = self.ranks.iter().enumerate().flat_map(|(index, rank)| {
+            rank.interests()
+                .map(move |(which, fd)| (Ready::Rank(index, which), fd))
+        });
+        let own = own.into_iter().filter_map(|(ready, fd)| Some((ready, fd?)));
+        // Ranks come first, because an order or a signal may do away with them.
+        let (meanings, mut fds): (Vec<_>, Vec<_>) = of_ranks.chain(own).unzip();
+        let has_work = self.phase == Phase::Running
+            && (self.ranks.len() < self.plans.len() || self.uplink.is_lost());
+        let deadline = self
+            .uplink
+            .deadline()
+            .into_iter()
+            .chain(self.phase.deadline())
+            .min();
+        let timeout = match deadline {
+            _ if has_work => Some(Duration::ZERO),
+            deadline => deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+        };
+        match rustix::event::poll(
+            &mut fds,
+            timeout.map(Timespec::try_from).transpose()?.as_ref(),
+        ) {
+            Ok(_) | Err(Errno::INTR) => {}
+            Err(error) => return Err(error).context("cannot wait for the ranks"),
+        }
+        let ready = meanings
+            .into_iter()
+            .zip(&fds)
+            .filter(|(_, fd)| !fd.revents().is_empty());
+        Ok(ready.map(|(meaning, _)| meaning).collect())
+    }
+
+    /// One a turn, so that a host with many ranks goes on answering while it starts them.
+    fn start_next_rank(&mut self) {
+        if let Some(job) = &self.job
+            && self.phase == Phase::Running
+            && self.ranks.len() < self.plans.len()
+        {
+            match self
+                .spawner
+                .spawn(job, &self.plans, self.ranks.len(), &mut self.uplink)
+            {
+                Ok(rank) => self.ranks.push(rank),
+                Err((status, reason)) => return self.fail(status, reason),
+            }
+            if self.ranks.len() == self.plans.len() {
+                let wants_more = self.ranks.iter().any(|rank| rank.ports.input.is_open());
+                self.uplink.report(&Report::InputTaken { wants_more });
+            }
+        }
+    }
+
+    fn obey(&mut self, order: Order) {
+        match order {
+            Order::Heartbeat(_) => {}
+            Order::Describe(job) => self.job = Some(job),
+            Order::Start(plans) => self.plans = plans,
+            Order::Release => self.release_fence(),
+            Order::Value { key, value } => self.answer_lookup(key, value),
+            Order::Tell { rank, message } => self.tell(rank, message),
+            Order::Input(bytes) => self.accept_input(&bytes),
+            Order::Credit { source, bytes } => {
+                if let Some(rank) = self.rank(source.rank) {
+                    rank.grant(source.stream, bytes);
+                }
+            }
+            Order::Signal(number) => Signal::from_named_raw(number)
+                .into_iter()
+                .for_each(|s| self.signal_ranks(s)),
+            Order::Stop => self.stop(),
+            Order::Kill => self.kill(),
+        }
+    }
+
+    fn take_signals(&mut self) {
+        while let Some(signal) = self.signals.take() {
+            match signal {
+                Signal::CHILD => _ = self.reap(),
+                Signal::USR1 | Signal::USR2 => {}
+                _ => {
+                    let reason = format!(
+                        "the daemon was ended by {}",
+                        sys::signal_name(signal.as_raw())
+                    );
+                    self.fail(128 + signal.as_raw() as u8, reason);
+                }
+            }
+        }
+    }
+
+    fn fail(&mut self, status: u8, reason: String) {
+        self.uplink.report(&Report::Failed { status, reason });
+        self.stop();
+    }
+
+    fn rank(&mut self, number: u32) -> Option<&mut Rank> {
+        let index = self
+            .ranks
+            .binary_search_by_key(&number, |rank| rank.number)
+            .ok()?;
+        Some(&mut self.ranks[index])
+    }
+}

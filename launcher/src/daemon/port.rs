@@ -1,0 +1,93 @@
+//! A descriptor that never blocks the daemon: what cannot be written yet waits in a queue.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+
+pub struct Port {
+    /// `None` once either end has closed.
+    fd: Option<OwnedFd>,
+    unsent: VecDeque<u8>,
+}
+
+impl Port {
+    pub const CLOSED: Port = Port {
+        fd: None,
+        unsent: VecDeque::new(),
+    };
+
+    pub fn new(fd: impl Into<OwnedFd>) -> io::Result<Port> {
+        let fd = fd.into();
+        rustix::io::ioctl_fionbio(&fd, true)?;
+        Ok(Port {
+            fd: Some(fd),
+            unsent: VecDeque::new(),
+        })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.fd.is_some()
+    }
+
+    pub fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    pub fn close(&mut self) {
+        *self = Port::CLOSED;
+    }
+
+    /// What to poll for, if anything.
+    pub fn interest(&self, wants_to_read: bool) -> Option<PollFd<'_>> {
+        let mut flags = PollFlags::empty();
+        flags.set(PollFlags::IN, wants_to_read);
+        flags.set(PollFlags::OUT, self.has_unsent());
+        self.fd
+            .as_ref()
+            .filter(|_| !flags.is_empty())
+            .map(|fd| PollFd::new(fd, flags))
+    }
+
+    /// The bytes that are ready, which may be none. The end of the stream closes the port.
+    pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
+        match self
+            .fd
+            .as_ref()
+            .map(|fd| rustix::io::read(fd, &mut *buffer))
+        {
+            Some(Ok(count @ 1..)) => return &buffer[..count],
+            Some(Err(Errno::AGAIN | Errno::INTR)) | None => {}
+            Some(_) => self.close(),
+        }
+        &[]
+    }
+
+    pub fn queue(&mut self, bytes: &[u8]) {
+        if self.is_open() {
+            self.unsent.extend(bytes);
+        }
+    }
+
+    /// Writes what the descriptor takes. Gives false if the reader is gone, and drops the rest.
+    pub fn flush(&mut self) -> bool {
+        while let Some(fd) = self.fd.as_ref().filter(|_| self.has_unsent()) {
+            match rustix::io::write(fd, self.unsent.as_slices().0) {
+                Ok(count) => drop(self.unsent.drain(..count)),
+                Err(Errno::AGAIN | Errno::INTR) => break,
+                Err(_) => {
+                    self.unsent.clear();
+                    return false;
+                }
+            }
+        }
+        true
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) {
+        self.queue(bytes);
+        self.flush();
+    }
+}

@@ -1,0 +1,173 @@
+//! One running rank, as its daemon sees it: a process, two sockets and three streams.
+
+use rmpi_job::codec::{self, Frames};
+use rmpi_job::pmi::LINE_LIMIT;
+use rmpi_job::{LauncherMessage, RankMessage};
+use rustix::event::PollFd;
+use rustix::process::Pid;
+
+use super::port::Port;
+use super::uplink::Uplink;
+use crate::protocol::{RankPlan, Report, Source, Stage, Stream};
+
+/// More than a pipe holds, and so the end of what a dead rank left in it.
+const LEFTOVER_LIMIT: usize = 1 << 20;
+
+pub struct Ports {
+    pub pmi: Port,
+    pub control: Port,
+    /// By [`Stream`].
+    pub output: [Port; 2],
+    pub input: Port,
+}
+
+/// Which of a rank's ports is ready.
+#[derive(Clone, Copy)]
+pub enum Which {
+    Pmi,
+    Control,
+    Output(Stream),
+    Input,
+}
+
+pub struct Rank {
+    pub number: u32,
+    pub program: usize,
+    /// `None` once it has been reaped. It is also the id of the rank's process group.
+    pub process: Option<Pid>,
+    pub ports: Ports,
+    pub stage: Stage,
+    pub is_at_fence: bool,
+    pub is_welcomed: bool,
+    pub has_aborted: bool,
+    pub is_provoked: bool,
+    /// By [`Stream`]: the bytes that the launcher will still take.
+    credit: [isize; 2],
+    pmi_line: Vec<u8>,
+    control_frames: Frames,
+}
+
+impl Rank {
+    pub fn new(plan: &RankPlan, process: Pid, ports: Ports, output_window: usize) -> Rank {
+        Rank {
+            number: plan.rank,
+            program: plan.program,
+            process: Some(process),
+            ports,
+            stage: Stage::Outside,
+            is_at_fence: false,
+            is_welcomed: false,
+            has_aborted: false,
+            is_provoked: false,
+            credit: [output_window as isize; 2],
+            pmi_line: Vec::new(),
+            control_frames: Frames::default(),
+        }
+    }
+
+    pub fn interests(&self) -> impl Iterator<Item = (Which, PollFd<'_>)> {
+        let output = |stream: Stream| {
+            let has_credit = self.credit[stream as usize] > 0;
+            (
+                Which::Output(stream),
+                self.ports.output[stream as usize].interest(has_credit),
+            )
+        };
+        let all = [
+            output(Stream::Stdout),
+            output(Stream::Stderr),
+            (Which::Control, self.ports.control.interest(true)),
+            (
+                Which::Pmi,
+                self.ports.pmi.interest(!self.ports.pmi.has_unsent()),
+            ),
+            (Which::Input, self.ports.input.interest(false)),
+        ];
+        all.into_iter()
+            .filter_map(|(which, interest)| Some((which, interest?)))
+    }
+
+    /// The PMI requests that have arrived whole. A line past the limit closes the socket.
+    pub fn pmi_requests(&mut self, buffer: &mut [u8]) -> Vec<String> {
+        self.ports.pmi.flush();
+        self.pmi_line.extend(self.ports.pmi.read(buffer));
+        let whole = self
+            .pmi_line
+            .iter()
+            .rposition(|&byte| byte == b'\n')
+            .map_or(0, |end| end + 1);
+        let requests = String::from_utf8_lossy(&self.pmi_line[..whole])
+            .lines()
+            .map(String::from)
+            .collect();
+        self.pmi_line.drain(..whole);
+        if self.pmi_line.len() > LINE_LIMIT {
+            self.ports.pmi.close();
+        }
+        requests
+    }
+
+    /// The control messages that have arrived whole, less any from a later version.
+    pub fn messages(&mut self, buffer: &mut [u8]) -> Vec<RankMessage> {
+        self.ports.control.flush();
+        let mut messages = Vec::new();
+        while let bytes @ [_, ..] = self.ports.control.read(buffer) {
+            self.control_frames.extend(bytes);
+            while let Ok(Some(body)) = self.control_frames.next_body() {
+                messages.extend(codec::decode(body).ok());
+            }
+            if self.control_frames.next_body().is_err() {
+                self.ports.control.close();
+            }
+        }
+        messages
+    }
+
+    pub fn tell(&mut self, message: &LauncherMessage) {
+        if self.is_welcomed
+            && let Ok(frame) = codec::frame(message)
+        {
+            self.ports.control.send(&frame);
+        }
+    }
+
+    pub fn grant(&mut self, stream: Stream, bytes: usize) {
+        self.credit[stream as usize] += bytes as isize;
+    }
+
+    /// Forwards one read of a stream, within its credit.
+    pub fn forward(&mut self, stream: Stream, buffer: &mut [u8], uplink: &mut Uplink) {
+        let room = self.credit[stream as usize].clamp(1, buffer.len() as isize) as usize;
+        self.forward_once(stream, &mut buffer[..room], uplink);
+    }
+
+    /// Forwards what a dead rank wrote last, credit or none, so that it comes before news of its death.
+    pub fn forward_leftovers(&mut self, buffer: &mut [u8], uplink: &mut Uplink) {
+        for stream in Stream::BOTH {
+            let mut total = 0;
+            while total < LEFTOVER_LIMIT
+                && let count @ 1.. = self.forward_once(stream, buffer, uplink)
+            {
+                total += count;
+            }
+        }
+    }
+
+    fn forward_once(&mut self, stream: Stream, buffer: &mut [u8], uplink: &mut Uplink) -> usize {
+        let port = &mut self.ports.output[stream as usize];
+        let was_open = port.is_open();
+        let bytes = port.read(buffer);
+        if !bytes.is_empty() || was_open != port.is_open() {
+            let source = Source {
+                rank: self.number,
+                stream,
+            };
+            uplink.report(&Report::Output {
+                source,
+                bytes: bytes.to_vec().into(),
+            });
+        }
+        self.credit[stream as usize] -= bytes.len() as isize;
+        bytes.len()
+    }
+}

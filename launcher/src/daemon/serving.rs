@@ -1,0 +1,115 @@
+//! What the daemon does for running ranks: PMI, control messages, input and output.
+
+use rmpi_job::{LauncherMessage, RankMessage};
+
+use super::Daemon;
+use super::pmi::Client;
+use super::rank::Which;
+use crate::protocol::Report;
+
+impl Daemon {
+    pub(super) fn serve_rank(&mut self, index: usize, which: Which) {
+        match which {
+            Which::Pmi => self.serve_pmi(index),
+            Which::Control => self.serve_control(index),
+            Which::Output(stream) => {
+                self.ranks[index].forward(stream, &mut self.buffer, &mut self.uplink)
+            }
+            Which::Input => {}
+        }
+    }
+
+    fn serve_pmi(&mut self, index: usize) {
+        let (Some(job), rank) = (&self.job, &mut self.ranks[index]) else {
+            return;
+        };
+        let client = Client {
+            rank: rank.number,
+            index,
+            program: rank.program,
+        };
+        for request in rank.pmi_requests(&mut self.buffer) {
+            let outcome = self.pmi.serve(&request, client, job);
+            rank.stage = outcome.stage.unwrap_or(rank.stage);
+            if let Some(reply) = outcome.reply {
+                rank.ports.pmi.send(reply.as_bytes());
+            }
+            if let Some(report) = outcome.report {
+                rank.is_at_fence |= matches!(report, Report::AtFence { .. });
+                self.uplink.report(&report);
+            }
+        }
+    }
+
+    fn serve_control(&mut self, index: usize) {
+        let (Some(job), rank) = (&self.job, &mut self.ranks[index]) else {
+            return;
+        };
+        for message in rank.messages(&mut self.buffer) {
+            if let RankMessage::Hello { .. } = message {
+                rank.is_welcomed = true;
+                rank.tell(&LauncherMessage::Welcome(job.welcome.clone()));
+                self.failures.iter().for_each(|failure| rank.tell(failure));
+            }
+            rank.has_aborted |= matches!(message, RankMessage::Abort { .. });
+            self.uplink.report(&Report::Message {
+                rank: rank.number,
+                message,
+            });
+        }
+    }
+
+    pub(super) fn release_fence(&mut self) {
+        let reply = self.pmi.release();
+        for rank in self.ranks.iter_mut().filter(|rank| rank.is_at_fence) {
+            rank.is_at_fence = false;
+            rank.ports.pmi.send(reply.as_bytes());
+        }
+    }
+
+    pub(super) fn answer_lookup(&mut self, key: String, value: Option<String>) {
+        let (reply, waiting) = self.pmi.answer(key, value);
+        for index in waiting {
+            self.ranks[index].ports.pmi.send(reply.as_bytes());
+        }
+    }
+
+    pub(super) fn tell(&mut self, rank: Option<u32>, message: LauncherMessage) {
+        match rank {
+            Some(number) => self
+                .rank(number)
+                .into_iter()
+                .for_each(|rank| rank.tell(&message)),
+            None => self.ranks.iter_mut().for_each(|rank| rank.tell(&message)),
+        }
+        if let LauncherMessage::RankFailed { .. } = message {
+            self.failures.push(message);
+        }
+    }
+
+    pub(super) fn accept_input(&mut self, bytes: &[u8]) {
+        self.ranks
+            .iter_mut()
+            .for_each(|rank| rank.ports.input.queue(bytes));
+        self.input_in_flight = Some(bytes.is_empty());
+    }
+
+    /// Feeds the readers, and asks for more once all have taken what they were given.
+    pub(super) fn advance_input(&mut self) {
+        let Some(has_ended) = self.input_in_flight else {
+            return;
+        };
+        for input in self.ranks.iter_mut().map(|rank| &mut rank.ports.input) {
+            if !input.flush() || has_ended {
+                input.close();
+            }
+        }
+        let inputs = || self.ranks.iter().map(|rank| &rank.ports.input);
+        if !inputs().any(|input| input.has_unsent()) {
+            self.uplink.report(&Report::InputTaken {
+                wants_more: inputs().any(|input| input.is_open()),
+            });
+            self.input_in_flight = None;
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The command that starts a daemon on another host.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::daemon;
+use crate::hosts::Host;
+use crate::request::Request;
+
+/// Variables of the allocation that `srun` would apply to a daemon, where they are meant for ranks.
+const RANK_SHAPED: &[&str] = &[
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_NTASKS_PER_NODE",
+    "SLURM_NTASKS_PER_SOCKET",
+    "SLURM_NTASKS_PER_CORE",
+    "SLURM_DISTRIBUTION",
+    "SLURM_HOSTFILE",
+    "SLURM_LABELIO",
+    "SLURM_EXACT",
+    "SLURM_STDINMODE",
+    "SLURM_STDOUTMODE",
+    "SLURM_STDERRMODE",
+];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    /// The default: `ssh` as a master, with the session opened through its socket.
+    SshMaster,
+    /// An `ssh` that the user named, which may share a connection that they already have.
+    Ssh,
+    Srun,
+    /// Anything called as `AGENT HOST COMMAND`.
+    Other,
+}
+
+pub struct Agent {
+    kind: Kind,
+    /// The program and its first arguments.
+    words: Vec<String>,
+    /// `rmpirun` on the other hosts.
+    daemon: PathBuf,
+}
+
+impl Agent {
+    pub fn new(request: &Request) -> Result<Agent> {
+        let settings = &request.settings;
+        let split = |text: &str| {
+            shlex::split(text).with_context(|| format!("{text:?} has an unclosed quote"))
+        };
+        // Open MPI lists alternatives, as in `ssh : rsh`.
+        let mut words = match settings.launch_agent.split(" : ").next().unwrap_or("") {
+            path if Path::new(path).is_file() => vec![path.to_owned()],
+            first => split(first)?,
+        };
+        let kind = match words
+            .first()
+            .and_then(|word| Path::new(word).file_name()?.to_str())
+        {
+            None if request.in_slurm => Kind::Srun,
+            None => Kind::SshMaster,
+            Some("ssh") => Kind::Ssh,
+            Some("srun") => Kind::Srun,
+            Some(_) => Kind::Other,
+        };
+        let is_default_srun = words.is_empty() && kind == Kind::Srun;
+        if words.is_empty() {
+            words.push(if is_default_srun { "srun" } else { "ssh" }.into());
+        }
+        // Scripts set `plm_rsh_args` for ssh, and run unchanged inside an allocation.
+        if !is_default_srun {
+            words.extend(split(&settings.launch_agent_args)?);
+        }
+        let daemon = match &request.options.prefix {
+            Some(prefix) => std::path::absolute(prefix)?.join("bin/rmpirun"),
+            None => own_path()?,
+        };
+        Ok(Agent {
+            kind,
+            words,
+            daemon,
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.words[0]
+    }
+
+    pub fn is_ssh_master(&self) -> bool {
+        self.kind == Kind::SshMaster
+    }
+
+    /// The command for `host`. With a `master_socket` it only connects, and runs nothing there.
+    pub fn command(&self, host: &Host, master_socket: Option<&Path>) -> Result<Command> {
+        let mut command = Command::new(self.name());
+        if matches!(self.kind, Kind::SshMaster | Kind::Ssh) {
+            // ssh keeps the first value that it is given for an option, so ours come first.
+            command.args(["-T", "-oBatchMode=yes"]);
+        }
+        if let Some(socket) = master_socket {
+            command
+                .args(["-M", "-N", "-oControlPersist=no", "-S"])
+                .arg(socket);
+        }
+        command.args(&self.words[1..]);
+        if self.kind == Kind::Srun {
+            command
+                .args([
+                    "--nodes=1",
+                    "--ntasks=1",
+                    "--mpi=none",
+                    "--cpu-bind=none",
+                    "--unbuffered",
+                ])
+                .args([
+                    "--export=ALL",
+                    "--job-name=rmpirun",
+                    &format!("--nodelist={}", host.name),
+                ])
+                .args([self.daemon.as_os_str(), daemon::FLAG.as_ref()])
+                // As variables, because releases before 20.11 would refuse the flags.
+                .envs([("SLURM_OVERLAP", "1"), ("SLURM_WHOLE", "1")]);
+            for name in RANK_SHAPED {
+                command.env_remove(name);
+            }
+            return Ok(command);
+        }
+        command.args(host.user.iter().flat_map(|user| ["-l", user]));
+        command.args(
+            host.port
+                .iter()
+                .flat_map(|port| ["-p".into(), port.to_string()]),
+        );
+        command
+            .args((self.kind != Kind::Other).then_some("--"))
+            .arg(&host.name);
+        if master_socket.is_none() {
+            command.args(self.remote_words()?);
+        }
+        Ok(command)
+    }
+
+    /// The daemon's command, for the login shell of the other host.
+    pub fn remote_words(&self) -> Result<[OsString; 2]> {
+        Ok([escape(&self.daemon)?, daemon::FLAG.into()])
+    }
+}
+
+/// The path as the user typed it if that is absolute, since a link may differ between hosts.
+fn own_path() -> Result<PathBuf> {
+    let real = std::env::current_exe().context("cannot find rmpirun's own path; give --prefix")?;
+    let typed = std::env::args_os().next().map(PathBuf::from);
+    Ok(typed
+        .filter(|path| path.is_absolute() && path.canonicalize().is_ok_and(|p| p == real))
+        .unwrap_or(real))
+}
+
+/// A backslash before punctuation is the one quoting that sh, tcsh and fish all read alike.
+fn escape(path: &Path) -> Result<OsString> {
+    let mut escaped = Vec::new();
+    for &byte in path.as_os_str().as_bytes() {
+        ensure!(
+            !byte.is_ascii_control(),
+            "{path:?} holds a control character; install rmpi at a plainer path"
+        );
+        if byte.is_ascii() && !byte.is_ascii_alphanumeric() && !b"/._-+,:@=".contains(&byte) {
+            escaped.push(b'\\');
+        }
+        escaped.push(byte);
+    }
+    Ok(OsString::from_vec(escaped))
+}

@@ -1,0 +1,197 @@
+//! What the launcher and a daemon say to each other. The daemon writes [`greeting`], and from then
+//! on both send frames. They must be the same release, so this format may change freely.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use rmpi_job::control::Welcome;
+use rmpi_job::{LauncherMessage, RankMessage};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::topology::Cpu;
+
+/// Marks where a login shell's chatter ends. The release and a newline follow.
+pub const GREETING_MARK: &str = "\u{1}rmpirun daemon ";
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// Each side sends this many heartbeats in one `link_timeout`, and gives up after missing as many.
+/// Counting them, not seconds, keeps a frozen and thawed job alive.
+pub const HEARTBEATS: u32 = 5;
+
+pub fn greeting() -> String {
+    format!("{GREETING_MARK}{RELEASE}\n")
+}
+
+pub type Variables = Vec<(OsString, OsString)>;
+
+/// From the launcher to a daemon.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Order {
+    /// The sender is alive, and will say so again after this long. `None` promises nothing.
+    Heartbeat(Option<Duration>),
+    /// What all hosts share; it is encoded once.
+    Describe(Box<JobPlan>),
+    Start(Vec<RankPlan>),
+    /// Every rank has reached the fence.
+    Release,
+    Value {
+        key: String,
+        value: Option<String>,
+    },
+    /// For one rank, or for all.
+    Tell {
+        rank: Option<u32>,
+        message: LauncherMessage,
+    },
+    /// Standard input; no bytes mean its end. Each is answered by [`Report::InputTaken`].
+    Input(ByteBuf),
+    /// This much more may be sent from `source`.
+    Credit {
+        source: Source,
+        bytes: usize,
+    },
+    Signal(i32),
+    /// End the ranks: SIGTERM now, and SIGKILL after the grace period.
+    Stop,
+    Kill,
+}
+
+/// From a daemon to the launcher.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Heartbeat,
+    Ready(Vec<Cpu>),
+    Put {
+        key: String,
+        value: String,
+    },
+    Get {
+        key: String,
+    },
+    AtFence {
+        rank: u32,
+    },
+    Message {
+        rank: u32,
+        message: RankMessage,
+    },
+    /// No bytes mean that the stream has ended.
+    Output {
+        source: Source,
+        bytes: ByteBuf,
+    },
+    /// Also sent once when the last rank has started, to ask for the first input.
+    InputTaken {
+        wants_more: bool,
+    },
+    Exited {
+        rank: u32,
+        exit: Exit,
+    },
+    /// The daemon cannot go on, and is ending its ranks.
+    Failed {
+        status: u8,
+        reason: String,
+    },
+    /// Every process of the job on this host is gone.
+    Finished,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct JobPlan {
+    pub welcome: Welcome,
+    pub process_mapping: Option<String>,
+    pub programs: Vec<Program>,
+    /// The launcher's environment; `None` forwards nothing.
+    pub environment: Option<Variables>,
+    pub readers: Readers,
+    /// The launcher writes to a terminal, so the ranks should see one too.
+    pub wants_terminal: bool,
+    /// The credit that each output stream starts with.
+    pub output_window: usize,
+    pub grace_period: Duration,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Program {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// Those that the command line sets. A later one wins.
+    pub variables: Variables,
+    pub directory: OsString,
+    /// The user named the directory, so no other will do.
+    pub directory_is_required: bool,
+    pub search_first: Option<OsString>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RankPlan {
+    pub rank: u32,
+    /// An index into [`JobPlan::programs`].
+    pub program: usize,
+    pub cpus: Vec<u32>,
+}
+
+/// The ranks that get standard input.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Readers {
+    Nobody,
+    One(u32),
+    All,
+}
+
+impl Readers {
+    pub fn include(self, rank: u32) -> bool {
+        match self {
+            Readers::Nobody => false,
+            Readers::One(reader) => reader == rank,
+            Readers::All => true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Stream::Stdout => "stdout",
+            Stream::Stderr => "stderr",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Source {
+    pub rank: u32,
+    pub stream: Stream,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    pub ending: Ending,
+    pub stage: Stage,
+    /// The rank was being ended anyway, so this is clean-up and no failure of its own.
+    pub was_provoked: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Status(u8),
+    Signal(i32),
+}
+
+/// How far a rank has come with MPI.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    #[default]
+    Outside,
+    Joined,
+    Finalized,
+}

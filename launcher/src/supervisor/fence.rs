@@ -1,0 +1,61 @@
+//! Counts ranks into PMI's barrier.
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Working,
+    Waiting,
+    Gone,
+}
+
+#[derive(Default)]
+pub struct Fence {
+    ranks: Vec<State>,
+    waiting: usize,
+    gone: usize,
+}
+
+impl Fence {
+    pub fn new(ranks: usize) -> Fence {
+        Fence {
+            ranks: vec![State::Working; ranks],
+            waiting: 0,
+            gone: 0,
+        }
+    }
+
+    pub fn enter(&mut self, rank: u32) {
+        if let Some(state @ State::Working) = self.ranks.get_mut(rank as usize) {
+            *state = State::Waiting;
+            self.waiting += 1;
+        }
+    }
+
+    /// Records that a rank has ended. Gives false if that was known.
+    pub fn remove(&mut self, rank: u32) -> bool {
+        let before = std::mem::replace(&mut self.ranks[rank as usize], State::Gone);
+        self.waiting -= usize::from(before == State::Waiting);
+        self.gone += usize::from(before != State::Gone);
+        before != State::Gone
+    }
+
+    /// A rank that has ended while others wait for it.
+    pub fn absentee(&self) -> Option<u32> {
+        let is_missed = self.waiting > 0 && self.gone > 0;
+        is_missed
+            .then(|| self.ranks.iter().position(|&state| state == State::Gone))?
+            .map(|rank| rank as u32)
+    }
+
+    /// Opens the fence if every living rank waits at it.
+    pub fn try_release(&mut self) -> bool {
+        if self.waiting == 0 || self.waiting + self.gone < self.ranks.len() {
+            return false;
+        }
+        self.waiting = 0;
+        self.ranks
+            .iter_mut()
+            .filter(|state| **state == State::Waiting)
+            .for_each(|state| *state = State::Working);
+        true
+    }
+}
