@@ -19,7 +19,7 @@ use crate::{Error, ErrorClass, Group, Result, Root, Similarity, address, world};
 /// let parity = world.rank() % 2;
 /// let half = world.split(parity, 0)?.expect("every rank gave a colour");
 /// assert_eq!(half.allreduce(&parity, Sum)?, parity * half.size());
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Communicator(Comm);

@@ -9,7 +9,7 @@ use crate::{Result, Similarity, address, world};
 /// # let world = rmpi::init()?;
 /// let workers = world.group().exclude([0])?;
 /// assert_eq!(workers.rank(), world.rank().checked_sub(1));
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
 /// [`Communicator::create`]: crate::Communicator::create

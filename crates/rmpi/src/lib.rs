@@ -7,9 +7,9 @@
 //!     let world = rmpi::init()?;
 //!     let (rank, size) = (world.rank(), world.size());
 //!
-//!     let mut from_left = 0;
+//!     let mut from_left = 0usize;
 //!     world.sendrecv(&rank, (rank + 1) % size, &mut from_left, (rank + size - 1) % size)?;
-//!     assert_eq!(world.allreduce(&from_left, Sum)?, (0..size).sum());
+//!     assert_eq!(world.allreduce(&from_left, Sum)?, size * (size - 1) / 2);
 //!
 //!     let greeting = format!("hello from rank {rank}");
 //!     if let Some(greetings) = world.gather_objects(&greeting, 0)? {

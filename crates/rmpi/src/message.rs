@@ -49,7 +49,7 @@ impl Communicator {
     ///     1 => assert_eq!(message.recv_vec::<u8>()?.0, b"text"),
     ///     _ => assert_eq!(message.recv_vec::<f64>()?.0, [0.5]),
     /// }
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[track_caller]
     pub fn claim(&self, from: impl Into<Source>) -> Result<Message<'_>> {

@@ -32,7 +32,7 @@ impl Communicator {
     /// world.send_object(&vec!["many", "words"], peer)?;
     /// let (words, _status) = world.recv_object::<Vec<String>>(peer)?;
     /// assert_eq!(words, ["many", "words"]);
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[track_caller]
     pub fn send_object<T: Serialize + ?Sized>(

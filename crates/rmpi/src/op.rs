@@ -12,7 +12,7 @@
 //! assert_eq!(world.allreduce(&world.rank(), |first: usize, _: usize| first)?, 0);
 //! // ...unless it allows any order, which can be faster.
 //! let length = world.allreduce(&3.0, op::commutative(f64::hypot))?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! A predefined operation applies to arrays element by element, and using it on a type that it is

@@ -25,7 +25,7 @@ impl Communicator {
     /// let (answer, _) = world.recv::<u8>((from, 7))?;
     /// let (numbers, status) = world.recv_vec::<f64>(rmpi::Any)?;
     /// assert_eq!((answer, numbers.len(), status.source()), (42, 3, from));
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[inline]
     #[track_caller]

@@ -22,7 +22,7 @@ thread_local! {
 /// # let world = rmpi::init()?;
 /// assert!(rmpi::catch_panic(|| panic!("a bad task")).is_err());
 /// world.barrier()?;
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 pub fn catch_panic<T>(body: impl FnOnce() -> T + UnwindSafe) -> thread::Result<T> {
     let outer = CATCHING.replace(true);

@@ -18,7 +18,7 @@ use crate::{Communicator, Error, ErrorClass, Report, Request, Result, Status, wo
 ///     total.start()?;
 ///     assert_eq!(total.wait()?[0], step * world.size());
 /// }
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
 /// Dropping it while it is started is like dropping a [`Request`].

@@ -40,7 +40,7 @@ pub fn wait_all<W: Wait>(operations: impl IntoIterator<Item = W>) -> Result<Vec<
 ///     let (answer, status) = outcome?;
 ///     assert_eq!((answer, status.source()), (7, rank));
 /// }
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Debug)]
 pub struct RequestSet<W> {

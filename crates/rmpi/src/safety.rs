@@ -18,7 +18,7 @@
 //! })?;
 //! drop(data);
 //! # assert_eq!(world.recv_vec::<i32>(0)?.0, [8, 7, 7, 7]);
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! Until then it cannot be freed or moved,
@@ -32,7 +32,7 @@
 //!     drop(data);
 //!     Ok(())
 //! })?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! written while it is being sent,
@@ -45,7 +45,7 @@
 //!     data[0] += 1;
 //!     Ok(())
 //! })?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! or read while it is being received into, even if the handle is forgotten:
@@ -57,7 +57,7 @@
 //!     std::mem::forget(scope.recv(&mut data, 0)?);
 //!     Ok(data[0])
 //! })?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! It cannot die before the scope ends,
@@ -69,7 +69,7 @@
 //!     world.prepare().broadcast(&mut data, 0).start_in(scope)?;
 //!     Ok(())
 //! })?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! and its handle cannot leave the scope:
@@ -81,7 +81,7 @@
 //!     escaped = Some(scope.send(&0, 0)?);
 //!     Ok(())
 //! })?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! # An owned buffer in flight is out of reach
@@ -92,7 +92,7 @@
 //! let request = world.prepare().broadcast(data, 0).start()?;
 //! let mut data = request.wait()?;
 //! data[0] += 1;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! ```compile_fail,E0382
@@ -100,7 +100,7 @@
 //! let mut data = vec![0; 4];
 //! let request = world.prepare().broadcast(data, 0).start()?;
 //! data[0] += 1;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! Forgetting the request leaks the buffer. It could not leak a borrow, so it takes none:
@@ -109,7 +109,7 @@
 //! # let world = rmpi::init()?;
 //! let mut data = vec![0; 4];
 //! std::mem::forget(world.prepare().broadcast(&mut data, 0).start()?);
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! # A message cannot make an invalid value
@@ -125,19 +125,19 @@
 //! world.send_object(&2u8, 0)?;
 //! assert!(world.recv_object::<bool>(0).is_err());
 //! assert_eq!(world.recv_object::<u8>(0)?.0, 2);
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! ```compile_fail,E0277
 //! # let world = rmpi::init()?;
 //! world.recv::<bool>(0)?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! ```compile_fail,E0277
 //! # let world = rmpi::init()?;
 //! world.recv_into(&mut String::from("text"), 0)?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! ```compile_fail,E0277
@@ -160,14 +160,14 @@
 //! let modulus = std::sync::Arc::new(7);
 //! let reduce = move || world.allreduce(&1, move |a: i32, b: i32| (a + b) % *modulus);
 //! assert_eq!(std::thread::spawn(reduce).join().unwrap()?, 1);
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! ```compile_fail,E0277
 //! # let world = rmpi::init()?;
 //! let modulus = std::rc::Rc::new(7);
 //! world.allreduce(&1, move |a: i32, b: i32| (a + b) % *modulus)?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! # A communicator cannot outlive the runtime
@@ -179,5 +179,5 @@
 //! let world = rmpi::init()?;
 //! rmpi::finalize()?;
 //! assert!(world.send(&1, 0).is_err());
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```

@@ -80,7 +80,7 @@ impl Communicator {
     ///     Ok(())
     /// })?;
     /// assert_eq!(row, [3, 1, 20, 3, 1]);
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     ///
     /// The result is the first error of `body` or of an operation. After an error, what has not yet

@@ -14,10 +14,10 @@ use crate::{Communicator, Result, address};
 /// # let world = rmpi::init()?;
 /// let ring = world.cartesian(&[world.size()], &[true])?.expect("every rank is on the ring");
 /// let (left, right) = ring.shift(0, 1)?;
-/// let mut from_left = 0;
+/// let mut from_left = 0usize;
 /// ring.sendrecv(&ring.rank(), right, &mut from_left, left)?;
 /// assert_eq!(Some(from_left), left);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Cartesian {
@@ -42,7 +42,7 @@ pub struct Edge {
 ///
 /// ```
 /// assert_eq!(rmpi::balanced_dimensions(12)?, [4, 3]);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 pub fn balanced_dimensions<const N: usize>(ranks: usize) -> Result<[usize; N]> {
     let mut dimensions = [0; N];

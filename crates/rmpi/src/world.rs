@@ -26,7 +26,7 @@ unsafe extern "C" {
 /// ```
 /// let world = rmpi::init()?;
 /// println!("rank {} of {} on {}", world.rank(), world.size(), world.host_name());
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
 /// [`catch_panic`]: crate::catch_panic

@@ -28,7 +28,7 @@ impl Communicator {
     /// let mut steps = if world.rank() == 0 { 100 } else { 0 };
     /// world.broadcast(&mut steps, 0)?;
     /// assert_eq!(steps, 100);
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[inline]
     #[track_caller]
@@ -92,7 +92,7 @@ impl Communicator {
     /// ```
     /// # let world = rmpi::init()?;
     /// assert_eq!(world.allgather(&world.rank())?, Vec::from_iter(0..world.size()));
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[track_caller]
     pub fn allgather<D: Data + ?Sized>(&self, data: &D) -> Result<Vec<D::Item>> {

@@ -11,8 +11,8 @@ use crate::{Datatype, Partition, Result};
 /// # let world = rmpi::init()?;
 /// let all = world.allgatherv(&vec![7u8; world.rank() + 1])?;
 /// assert_eq!(all.part(0), [7]);
-/// assert_eq!(all.len(), all.parts().map(<[u8]>::len).sum());
-/// # rmpi::Result::Ok(())
+/// assert_eq!(all.len(), all.parts().map(<[u8]>::len).sum::<usize>());
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ragged<T> {

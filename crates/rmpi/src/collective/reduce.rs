@@ -19,7 +19,7 @@ impl Communicator {
     /// let ranks: u32 = world.allreduce(&1, Sum)?;
     /// let peaks: Vec<f64> = world.allreduce(&vec![0.5, 2.0], Max)?;
     /// # assert_eq!((ranks, peaks), (1, vec![0.5, 2.0]));
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[inline]
     #[track_caller]
@@ -124,7 +124,7 @@ impl Communicator {
     /// ```
     /// # let world = rmpi::init()?;
     /// assert_eq!(world.exact_sum([1e100, 1.0, -1e100])?, world.size() as f64);
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     ///
     /// For many sums at once, or in another collective, reduce [`ExactSum`]s with [`Sum`].

@@ -22,7 +22,7 @@ use crate::{ExactSum, Layout};
 /// let mine = Particle { species: 2, position: [0.5, 0.0, 1.0] };
 /// let all = world.allgather(&mine)?;
 /// assert_eq!(all[world.rank()], mine);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
 /// Fields travel in the order of their declaration, and padding is neither read nor sent. A

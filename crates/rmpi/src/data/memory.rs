@@ -17,7 +17,7 @@ use crate::{Datatype, Result};
 /// let mut samples = rmpi::Memory::<f32>::zeroed(1 << 16)?;
 /// samples[7] = 1.5;
 /// world.broadcast(&mut samples[..8], 0)?;
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 pub struct Memory<T> {
     allocation: Allocation,

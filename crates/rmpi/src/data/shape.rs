@@ -21,7 +21,7 @@ use crate::{Data, DataMut, Datatype, Error, ErrorClass, Layout, Order, Result};
 /// let mut received = [0; 2];
 /// world.sendrecv(&second_column.of(&matrix)?, me, &mut received, me)?;
 /// assert_eq!(received, [2, 5]);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Shape<T> {
@@ -81,7 +81,7 @@ impl<T: Datatype> Shape<T> {
     /// let shape = Shape::<i32>::from_layout(backwards, 1)?;
     /// # let world = rmpi::init()?;
     /// assert_eq!(world.allgather(&shape.of(&[1, 2, 3])?)?[..3], [3, 2, 1]);
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn from_layout(layout: Layout, count: usize) -> Result<Shape<T>> {
         let name = std::any::type_name::<T>();
@@ -252,7 +252,7 @@ unsafe impl<T: Datatype> DataMut for ViewMut<'_, T> {
 /// let ([edge], [mut ghost]) = halo.of(&mut grid)?;
 /// world.sendrecv(&edge, me, &mut ghost, me)?;
 /// assert_eq!(grid, [1, 1, 2, 3, 3, 4]);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Disjoint<T, const READ: usize, const WRITTEN: usize> {

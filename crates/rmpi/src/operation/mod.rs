@@ -47,7 +47,7 @@ use crate::{
 /// let request = world.prepare().allreduce(vec![1, 2], vec![0, 0], Sum).start()?;
 /// let (_mine, owned_total) = request.wait()?;
 /// assert_eq!(owned_total, total);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 ///
 /// As in MPI, a blocking collective on one rank does not match a non-blocking one on another.
