@@ -19,7 +19,7 @@ pub use comm::{
 pub use error::{Error, ErrorClass, Result};
 pub use ids::{Context, Rank, Tag};
 pub use p2p::{
-    Channel, Completer, Completion, Members, Message, Mode, Persistent, Request, State, Status,
+    Channel, Completer, Completion, Members, Message, Mode, Partitioned, Persistent, Request, SendBuffer, State, Status,
     Turn,
 };
 pub use rmpi_transport::shm::{Allocation, Segment, Ticket};

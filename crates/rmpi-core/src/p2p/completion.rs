@@ -3,7 +3,7 @@
 
 use std::task::Poll;
 
-use crate::{Request, Runtime};
+use crate::{Request, Result, Runtime, Status};
 
 /// How far an operation has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,4 +110,13 @@ fn skip_ended<C: Completion>(rest: &mut &[C]) -> bool {
     let pending = (rest.iter()).position(|operation| operation.state() == State::Pending);
     *rest = &rest[pending.unwrap_or(rest.len())..];
     rest.is_empty()
+}
+
+/// Ends when all have, so that no buffer is still in use, with the first error among them.
+pub(super) async fn all_of(requests: impl IntoIterator<Item = Request>) -> Result<Status> {
+    let mut outcome = Ok(());
+    for request in requests {
+        outcome = outcome.and(request.await.map(drop));
+    }
+    outcome.map(|()| Status::EMPTY)
 }

@@ -1,0 +1,295 @@
+//! Partitioned communication: a persistent transfer whose parts leave as soon as each is ready.
+//!
+//! At its start the sender announces a fresh context and its partitions. Announcements match in the
+//! order of the two sides' `init` calls, as MPI demands. Each partition then travels in that
+//! context with its index for a tag, so the receiver may divide the buffer differently.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rmpi_datatype::Buffer;
+
+use super::completion::all_of;
+use crate::{
+    Channel, Comm, Completer, Context, Error, ErrorClass, Mode, Persistent, Rank, Request, Result,
+    Status, Tag,
+};
+
+const ANNOUNCEMENT_PLANE: u8 = 7;
+/// A context, the number of partitions and the bytes in each.
+const ANNOUNCEMENT_BYTES: usize = 3 * size_of::<u64>();
+
+/// One end of a partitioned transfer. Its [`persistent`](Self::persistent) request starts a round.
+#[derive(Clone)]
+pub struct Partitioned(Arc<End>);
+
+struct End {
+    buffer: Buffer,
+    partitions: usize,
+    peer: Rank,
+    tag: Tag,
+    /// The sender's is that of the transfer; the receiver's is where the announcement came.
+    channel: Channel,
+    side: Side,
+}
+
+enum Side {
+    Sender(Mutex<Option<Round>>),
+    Receiver {
+        announcement: Buffer,
+        announced: Mutex<Option<Request>>,
+        /// How much of the buffer's start has arrived in this round.
+        arrived: AtomicUsize,
+    },
+}
+
+/// A send that was started, and not all of whose partitions are ready.
+struct Round {
+    is_ready: Vec<bool>,
+    sends: Vec<Request>,
+    completer: Completer,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn in_context(channel: &Channel, context: Context) -> Channel {
+    Channel::new(
+        channel.runtime(),
+        context,
+        channel.me(),
+        channel.destinations().clone(),
+    )
+}
+
+impl Partitioned {
+    /// `partitions` divides the buffer's count.
+    pub fn send(
+        comm: &Comm,
+        buffer: Buffer,
+        partitions: usize,
+        to: Rank,
+        tag: Tag,
+    ) -> Result<Self> {
+        let context = comm.runtime().fresh_context();
+        let words = [
+            context.to_bits(),
+            partitions as u64,
+            (buffer.bytes() / partitions.max(1)) as u64,
+        ];
+        let announcement = Buffer::from_vec(words.map(u64::to_le_bytes).concat());
+        let announcing = comm.private_channel(ANNOUNCEMENT_PLANE);
+        drop(announcing.isend(&announcement, to, tag, Mode::Standard)?);
+        let (channel, side) = (
+            in_context(&announcing, context),
+            Side::Sender(Mutex::new(None)),
+        );
+        Ok(Self(Arc::new(End {
+            buffer,
+            partitions,
+            peer: to,
+            tag,
+            channel,
+            side,
+        })))
+    }
+
+    /// `partitions` divides the buffer's count.
+    pub fn recv(
+        comm: &Comm,
+        buffer: Buffer,
+        partitions: usize,
+        from: Rank,
+        tag: Tag,
+    ) -> Result<Self> {
+        if from == Rank::ANY || tag == Tag::ANY {
+            let class = if from == Rank::ANY {
+                ErrorClass::Rank
+            } else {
+                ErrorClass::Tag
+            };
+            return Err(Error::new(
+                class,
+                "a partitioned receive must name its source and its tag",
+            ));
+        }
+        let channel = comm.private_channel(ANNOUNCEMENT_PLANE);
+        let announcement = Buffer::from_vec(vec![0; ANNOUNCEMENT_BYTES]);
+        let announced = Mutex::new(Some(channel.irecv(&announcement, from, tag)?));
+        let side = Side::Receiver {
+            announcement,
+            announced,
+            arrived: AtomicUsize::new(usize::MAX),
+        };
+        Ok(Self(Arc::new(End {
+            buffer,
+            partitions,
+            peer: from,
+            tag,
+            channel,
+            side,
+        })))
+    }
+
+    pub fn persistent(&self) -> Persistent {
+        let end = Arc::clone(&self.0);
+        Persistent::with(move || Ok(end.start()))
+    }
+
+    /// Sends a partition. Any thread may call it.
+    pub fn ready(&self, partition: usize) -> Result<()> {
+        let End {
+            buffer,
+            partitions,
+            peer,
+            channel,
+            ..
+        } = &*self.0;
+        self.0.check(partition)?;
+        let Side::Sender(current) = &self.0.side else {
+            return Err(Error::new(
+                ErrorClass::Request,
+                "only a send's partitions can be made ready",
+            ));
+        };
+        let mut current = lock(current);
+        let Some(round) = current.as_mut().filter(|round| !round.is_ready[partition]) else {
+            let message =
+                format!("partition {partition} is ready already, or the send was not started");
+            return Err(Error::new(ErrorClass::Request, message));
+        };
+        let items = buffer.count() / partitions;
+        let part = buffer.slice(partition * items, items);
+        round
+            .sends
+            .push(channel.isend(&part, *peer, Tag(partition as i32), Mode::Standard)?);
+        round.is_ready[partition] = true;
+        let whole = current.take_if(|round| round.sends.len() == *partitions);
+        drop(current);
+        channel.runtime().release_held_output();
+        if let Some(Round {
+            sends, completer, ..
+        }) = whole
+        {
+            drop(channel.runtime().spawn(async move {
+                completer.complete(all_of(sends).await);
+                Ok(Status::EMPTY)
+            }));
+        }
+        Ok(())
+    }
+
+    /// Whether a partition, and all before it, can be read. Any thread may call it.
+    pub fn has_arrived(&self, partition: usize) -> Result<bool> {
+        let End {
+            buffer,
+            partitions,
+            channel,
+            ..
+        } = &*self.0;
+        self.0.check(partition)?;
+        let Side::Receiver { arrived, .. } = &self.0.side else {
+            return Err(Error::new(
+                ErrorClass::Request,
+                "only a receive's partitions arrive",
+            ));
+        };
+        let end = buffer.bytes() / partitions * (partition + 1);
+        let look = || (arrived.load(Ordering::Acquire) >= end).then_some(());
+        Ok(channel.runtime().try_for_some(look).is_some())
+    }
+}
+
+impl End {
+    fn check(&self, partition: usize) -> Result<()> {
+        if partition < self.partitions {
+            return Ok(());
+        }
+        let message = format!(
+            "there is no partition {partition}: the request has {}",
+            self.partitions
+        );
+        Err(Error::new(ErrorClass::Arg, message))
+    }
+
+    fn start(self: &Arc<Self>) -> Request {
+        let runtime = self.channel.runtime();
+        match &self.side {
+            Side::Sender(_) if self.partitions == 0 => {
+                Request::finished(runtime, Ok(Status::EMPTY))
+            }
+            Side::Receiver { .. } if self.peer == Rank::NULL => {
+                Request::finished(runtime, Ok(Status::NULL))
+            }
+            Side::Sender(current) => {
+                let (request, completer) = runtime.manual_request();
+                let is_ready = vec![false; self.partitions];
+                *lock(current) = Some(Round {
+                    is_ready,
+                    sends: Vec::new(),
+                    completer,
+                });
+                request
+            }
+            Side::Receiver {
+                announcement,
+                announced,
+                arrived,
+            } => {
+                arrived.store(0, Ordering::Relaxed);
+                let (end, announcement) = (Arc::clone(self), announcement.clone());
+                let announced = lock(announced).take();
+                runtime.spawn(async move {
+                    all_of(announced).await?;
+                    let outcome = end.receive(&announcement.to_vec()).await;
+                    end.note_arrival(usize::MAX);
+                    outcome
+                })
+            }
+        }
+    }
+
+    async fn receive(&self, announcement: &[u8]) -> Result<Status> {
+        let word = |index: usize| u64::from_le_bytes(announcement.as_chunks().0[index]);
+        let channel = in_context(&self.channel, Context::from_bits(word(0)));
+        let (parts, part_bytes) = (word(1) as usize, word(2) as usize);
+        let (total, item) = (self.buffer.bytes(), self.buffer.datatype().size().max(1));
+        // The sender's partitions may end inside our items, and then go through a copy.
+        let is_aligned = part_bytes.is_multiple_of(item);
+        let mut receives = Vec::with_capacity(parts);
+        for part in 0..parts {
+            let start = total.min(part * part_bytes);
+            let length = part_bytes.min(total - start);
+            let target = match is_aligned {
+                true => self.buffer.slice(start / item, length / item),
+                false => Buffer::from_vec(vec![0; length]),
+            };
+            receives.push((
+                channel.irecv(&target, self.peer, Tag(part as i32))?,
+                start,
+                target,
+            ));
+        }
+        let mut outcome = Ok(());
+        for (receive, start, target) in receives {
+            outcome = outcome.and(receive.await.map(drop));
+            if !is_aligned {
+                self.buffer.unpack(start, &target.to_vec());
+            }
+            self.note_arrival(start + target.bytes());
+        }
+        outcome.map(|()| Status {
+            source: self.peer,
+            tag: self.tag,
+            bytes: parts * part_bytes,
+            cancelled: false,
+        })
+    }
+
+    fn note_arrival(&self, bytes: usize) {
+        if let Side::Receiver { arrived, .. } = &self.side {
+            arrived.store(bytes, Ordering::Release);
+        }
+    }
+}
