@@ -1,0 +1,3 @@
+fn main() {
+    rmpi_c_table::build_entries();
+}

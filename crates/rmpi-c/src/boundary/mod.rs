@@ -1,0 +1,51 @@
+//! The edge between C and Rust: all that reads or writes the program's memory, or calls its code.
+//!
+//! An implementation chooses how each argument is converted, by its type:
+//!
+//! | In the table | Ask for |
+//! |---|---|
+//! | an integer | `i32`, `i64`, `isize`, `bool`, `Rank`, `Tag`; `usize` for a count, [`Length`] for another number that cannot be negative |
+//! | a handle | `Ref<T>`; `Option<Ref<T>>` if it may be null; `Handle` |
+//! | any value | [`Value`], to convert it later or never |
+//! | a pointer to one of those | [`Out`], to read or write; `Option<Out>` if it may be null |
+//! | an array of those | [`Array`] |
+//! | `void *` | [`Address`]; `Out<Address>` for the address of a pointer |
+//! | `{buffer, count, datatype}` | `Buffer`; [`Data`] to convert it later |
+//! | `{buffer, counts, displacements, datatypes}` | [`Blocks`] |
+//! | `Status *` | [`CStatus`]; `Option<CStatus>` if it may be ignored; [`Statuses`] |
+//! | `char *` | `String`, `&CStr`, [`OutText`] |
+//! | a function | [`Function`], `Option<Function>` |
+#![allow(unsafe_code)]
+
+mod callbacks;
+mod data;
+mod enter;
+mod pointers;
+mod status;
+mod text;
+mod values;
+
+pub use callbacks::{AttributeCall, Fortran, Function};
+pub use data::{Address, Blocks, Data};
+pub use enter::{Call, Owner, enter};
+pub use pointers::{Array, Out, Pointer};
+pub use status::{CStatus, Statuses};
+pub use text::OutText;
+pub use values::{FromValue, Length, ToValue, Value};
+
+use crate::failure::Result;
+
+/// An argument of an implementation, made from a [`Value`], a [`Pointer`] or a tuple of them.
+pub trait FromC<Raw>: Sized {
+    /// # Safety
+    /// Each pointer is null, a sentinel, or valid for all that MPI lets its call do with it. The
+    /// result's safe methods rest on that.
+    unsafe fn from_c(raw: Raw) -> Result<Self>;
+}
+
+impl<T: FromValue> FromC<Value> for T {
+    #[inline]
+    unsafe fn from_c(value: Value) -> Result<T> {
+        value.get()
+    }
+}

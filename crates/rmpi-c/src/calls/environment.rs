@@ -1,0 +1,184 @@
+//! Starting and ending, and questions about the library and the host.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rmpi_core::Allocation;
+use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
+
+use super::{Comm, Hints, buffered};
+use crate::boundary::{Address, Length, Out, OutText, Value};
+use crate::failure::{Failure, Result, refuse};
+use crate::handles::{Handle, Ref};
+use crate::objects::{Communicator, Info, Name};
+use crate::process::{self, ThreadLevel, WORLD, World, lock};
+use crate::{Constant, mpi};
+
+pub fn init() -> Result {
+    start_world(ThreadLevel::Single)
+}
+
+pub fn init_thread(
+    _argc: Address,
+    _argv: Address,
+    required: ThreadLevel,
+    provided: Option<Out<Constant>>,
+) -> Result {
+    start_world(required)?;
+    provided.map_or(Ok(()), |provided| provided.set(required.constant()))
+}
+
+fn start_world(level: ThreadLevel) -> Result {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if STARTED.swap(true, Ordering::Relaxed) {
+        return Err(Failure::new(
+            mpi::ERR_OTHER,
+            "MPI can be initialized only once",
+        ));
+    }
+    let runtime = process::join(level)?;
+    let initial = [
+        (mpi::COMM_WORLD, rmpi_core::Comm::world(runtime)),
+        (mpi::COMM_SELF, rmpi_core::Comm::alone(runtime)),
+    ];
+    for (constant, core) in initial {
+        let name = Name::new(constant.name);
+        Ref::predefine(
+            constant,
+            Communicator {
+                name,
+                ..Communicator::new(core)
+            },
+        );
+    }
+    let main_thread = process::this_thread();
+    WORLD.get_or_init(|| World {
+        level,
+        main_thread,
+        finalized: AtomicBool::new(false),
+    });
+    Ref::<Info>::named(Handle::of(mpi::INFO_ENV), "info")?.update(&Info::environment());
+    Ok(())
+}
+
+fn world() -> Result<&'static World> {
+    WORLD
+        .get()
+        .filter(|_| !process::is_finalized())
+        .ok_or_else(process::not_running)
+}
+
+pub fn finalize() -> Result {
+    let world = world()?;
+    for constant in [mpi::COMM_SELF, mpi::COMM_WORLD] {
+        let comm = Comm::named(Handle::of(constant), "comm")?;
+        comm.attributes.clear(comm.handle())?;
+        buffered::flush(&comm.buffer)?;
+    }
+    buffered::buffer_flush()?;
+    world.finalized.store(true, Ordering::Release);
+    process::leave()
+}
+
+pub fn initialized(flag: Out<bool>) -> Result {
+    flag.set(WORLD.get().is_some())
+}
+
+pub fn finalized(flag: Out<bool>) -> Result {
+    flag.set(process::is_finalized())
+}
+
+pub fn query_thread(provided: Out<Constant>) -> Result {
+    process::runtime()?;
+    provided.set(
+        WORLD
+            .get()
+            .map_or(ThreadLevel::Multiple, |world| world.level)
+            .constant(),
+    )
+}
+
+pub fn is_thread_main(flag: Out<bool>) -> Result {
+    flag.set(world()?.main_thread == process::this_thread())
+}
+
+pub fn abort(_comm: Value, errorcode: i32) -> Result {
+    process::abort(
+        errorcode,
+        &format!("MPI_Abort was called with error code {errorcode}"),
+    )
+}
+
+pub fn get_version(version: Out<Constant>, subversion: Out<Constant>) -> Result {
+    version.set(mpi::VERSION)?;
+    subversion.set(mpi::SUBVERSION)
+}
+
+pub fn get_library_version(version: OutText, resultlen: Out<usize>) -> Result {
+    let text = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
+    version.set_limited(text, mpi::MAX_LIBRARY_VERSION_STRING, &resultlen)
+}
+
+pub fn get_processor_name(name: OutText, resultlen: Out<usize>) -> Result {
+    let host = rustix::system::uname();
+    name.set_limited(
+        &host.nodename().to_string_lossy(),
+        mpi::MAX_PROCESSOR_NAME,
+        &resultlen,
+    )
+}
+
+/// Shared memory is the one resource that `MPI_Comm_split_type` can split by.
+pub fn get_hw_resource_info(hw_info: Out<Ref<Info>>) -> Result {
+    hw_info.create(Info::of(&[("mpi_shared_memory", "true")]))
+}
+
+fn seconds(time: Timespec) -> f64 {
+    time.tv_sec as f64 + time.tv_nsec as f64 * 1e-9
+}
+
+pub fn wtime() -> f64 {
+    seconds(clock_gettime(ClockId::Monotonic))
+}
+
+pub fn wtick() -> f64 {
+    seconds(clock_getres(ClockId::Monotonic))
+}
+
+/// By address.
+static ALLOCATIONS: Mutex<BTreeMap<usize, Allocation>> = Mutex::new(BTreeMap::new());
+
+pub fn alloc_mem(Length(size): Length, _info: Hints, baseptr: Out<Address>) -> Result {
+    // Even an empty allocation needs an address of its own, to be freed by.
+    let allocation = Allocation::new(size.max(1)).map_err(|error| {
+        Failure::new(
+            mpi::ERR_NO_MEM,
+            format!("cannot allocate {size} bytes: {error}"),
+        )
+    })?;
+    let base = allocation.base().expose_provenance();
+    lock(&ALLOCATIONS).insert(base, allocation);
+    baseptr.set_pointer(base)
+}
+
+pub fn free_mem(base: Address) -> Result {
+    let allocation = lock(&ALLOCATIONS).remove(&base.bits());
+    if allocation.is_none() && base.bits() != 0 {
+        refuse!(
+            ERR_BASE,
+            "base",
+            "{:#x} is not from MPI_Alloc_mem, or was freed",
+            base.bits()
+        );
+    }
+    Ok(())
+}
+
+pub fn mpix_query_cuda_support() -> i64 {
+    0
+}
+
+pub fn mpix_gpu_query_support(_gpu_type: i32, is_supported: Out<bool>) -> Result {
+    is_supported.set(false)
+}

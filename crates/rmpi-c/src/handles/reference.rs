@@ -1,0 +1,260 @@
+//! References to the objects behind handles.
+//!
+//! A [`Ref`] leans on the program's own handle, which MPI forbids it to free during a call that
+//! uses it. So a `Ref` must not outlive the call that found it, nor be used after
+//! [`free`](Ref::free). Whatever keeps an object for longer holds an [`Owned`].
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Deref;
+use std::sync::atomic::Ordering;
+
+use super::table::Slot;
+use super::{Handle, Kind, Table};
+use crate::failure::{Failure, Result};
+use crate::{Constant, mpi, process};
+
+/// Something that a handle names. Implement it with [`object!`].
+pub trait Object: Send + Sync + Sized + 'static {
+    const KIND: Kind;
+    fn table() -> &'static Table<Self>;
+    /// Makes the predefined objects that exist even before `MPI_Init`.
+    fn predefine() {}
+}
+
+/// `object!(Type, Kind)`, or `object!(Type, Kind, function)` with a function that makes the
+/// predefined objects when one is first named.
+macro_rules! object {
+    ($type:ty, $kind:ident $(, $predefine:path)?) => {
+        impl $crate::handles::Object for $type {
+            const KIND: $crate::handles::Kind = $crate::handles::Kind::$kind;
+
+            #[inline]
+            fn table() -> &'static $crate::handles::Table<Self> {
+                static TABLE: $crate::handles::Table<$type> = $crate::handles::Table::new();
+                &TABLE
+            }
+
+            $(fn predefine() {
+                static ONCE: std::sync::Once = std::sync::Once::new();
+                ONCE.call_once($predefine);
+            })?
+        }
+    };
+}
+pub(crate) use object;
+
+pub struct Ref<T: Object>(&'static Slot<T>);
+
+impl<T: Object> Clone for Ref<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: Object> Copy for Ref<T> {}
+
+impl<T: Object> Deref for Ref<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        // SAFETY: by the module's rule, the program's handle or an `Owned` keeps the slot filled.
+        unsafe { self.0.value() }
+    }
+}
+
+impl<T: Object> Ref<T> {
+    /// Makes an object, whose one handle the caller gives to the program.
+    #[inline]
+    pub fn new(value: T) -> Result<Ref<T>> {
+        Ok(Reserved::new()?.fill(value))
+    }
+
+    /// Makes a predefined object, unless this ABI lacks it or it has another name. Calls for one
+    /// kind do not overlap.
+    pub fn predefine(constant: Constant, value: T) {
+        let handle = Handle::of(constant);
+        if !constant.is(Constant::ABSENT) && T::table().find(handle).is_none() {
+            // SAFETY: the handle is predefined and was not filled before.
+            unsafe { T::table().fill(handle, value) };
+        }
+    }
+
+    #[inline]
+    pub fn find(handle: Handle) -> Option<Ref<T>> {
+        T::table()
+            .find(handle)
+            .map(Ref)
+            .or_else(|| Ref::find_predefined(handle))
+    }
+
+    #[cold]
+    fn find_predefined(handle: Handle) -> Option<Ref<T>> {
+        T::predefine();
+        T::table().find(handle).map(Ref)
+    }
+
+    /// Like [`find`](Self::find), with an error that names the argument.
+    #[inline]
+    pub fn named(handle: Handle, argument: &'static str) -> Result<Ref<T>> {
+        Ref::find(handle).ok_or_else(|| invalid(T::KIND, handle).about(argument))
+    }
+
+    #[inline]
+    pub fn handle(self) -> Handle {
+        self.0.handle()
+    }
+
+    pub fn keep(self) -> Owned<T> {
+        self.0.references.fetch_add(1, Ordering::Relaxed);
+        Owned(self)
+    }
+
+    /// One more copy of the handle for the program, which it frees separately.
+    pub fn give(self) -> Ref<T> {
+        self.0.given.fetch_add(1, Ordering::Relaxed);
+        self.0.references.fetch_add(1, Ordering::Relaxed);
+        self
+    }
+
+    /// Whether [`free`](Self::free) would take the program's last handle.
+    pub fn is_last_given(self) -> bool {
+        self.0.given.load(Ordering::Relaxed) == 1
+    }
+
+    /// Takes back one of the program's handles. A predefined object stays.
+    pub fn free(self) -> Result {
+        if self.handle().is_predefined() {
+            return Ok(());
+        }
+        let fewer = |given: u32| given.checked_sub(1);
+        match self
+            .0
+            .given
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, fewer)
+        {
+            Ok(_) => drop(Owned(self)),
+            Err(_) => return Err(invalid(T::KIND, self.handle())),
+        }
+        Ok(())
+    }
+
+    /// Frees the handle and returns the object, unless something else refers to it. It costs no
+    /// atomic read-modify-write.
+    #[inline]
+    pub fn take(self) -> Option<T> {
+        let is_only = self.0.references.load(Ordering::Acquire) == 1 && self.is_last_given();
+        // SAFETY: the only reference is the program's, which it is giving up.
+        is_only.then(|| unsafe { self.remove() })
+    }
+
+    /// # Safety
+    /// Nothing else refers to the object.
+    #[inline]
+    unsafe fn remove(self) -> T {
+        let handle = self.handle();
+        // SAFETY: the caller's promise.
+        let value = unsafe { self.0.vacate() };
+        T::table().recycle(T::KIND, handle);
+        value
+    }
+}
+
+#[cold]
+fn invalid(kind: Kind, handle: Handle) -> Failure {
+    let is_initial =
+        kind == Kind::Comm && (handle.is(mpi::COMM_WORLD) || handle.is(mpi::COMM_SELF));
+    if is_initial {
+        return process::not_running();
+    }
+    let text = match handle.is(kind.null()) {
+        true => format!("it is {}", kind.null().name),
+        false => format!(
+            "{:#x} is not a valid {kind:?} handle; was it freed, or never set?",
+            handle.0
+        ),
+    };
+    Failure::new(kind.error_class(), text)
+}
+
+/// Keeps an object, and its handle's meaning, after the program has freed it.
+pub struct Owned<T: Object>(Ref<T>);
+
+impl<T: Object> Deref for Owned<T> {
+    type Target = Ref<T>;
+
+    fn deref(&self) -> &Ref<T> {
+        &self.0
+    }
+}
+
+impl<T: Object> Clone for Owned<T> {
+    fn clone(&self) -> Self {
+        self.0.keep()
+    }
+}
+
+impl<T: Object> Drop for Owned<T> {
+    fn drop(&mut self) {
+        if self.0.0.references.fetch_sub(1, Ordering::AcqRel) == 1 {
+            // SAFETY: this was the last reference.
+            drop(unsafe { self.0.remove() });
+        }
+    }
+}
+
+/// A handle for an object that does not exist yet.
+pub struct Reserved<T: Object>(Handle, PhantomData<T>);
+
+impl<T: Object> Reserved<T> {
+    #[inline]
+    pub fn new() -> Result<Reserved<T>> {
+        Ok(Reserved(T::table().reserve(T::KIND)?, PhantomData))
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.0
+    }
+
+    #[inline]
+    pub fn fill(self, value: T) -> Ref<T> {
+        let handle = std::mem::ManuallyDrop::new(self).0;
+        // SAFETY: the reservation was ours, and this uses it up.
+        Ref(unsafe { T::table().fill(handle, value) })
+    }
+}
+
+impl<T: Object> Drop for Reserved<T> {
+    fn drop(&mut self) {
+        T::table().recycle(T::KIND, self.0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Label(&'static str);
+    object!(Label, Info);
+
+    #[test]
+    fn an_object_lives_until_the_program_and_the_library_let_go() {
+        let object = Ref::new(Label("kept")).unwrap();
+        let handle = object.handle();
+        let kept = object.keep();
+        object.free().unwrap();
+        assert!(
+            kept.free().is_err(),
+            "a second free must not take the library's reference"
+        );
+        assert_eq!(
+            Ref::<Label>::find(handle).map(|found| (*found).0),
+            Some("kept")
+        );
+        drop(kept);
+        for bits in [handle.to_c(), 0, -1, 0xc000_0000, 0x1234_5678] {
+            assert!(Ref::<Label>::find(Handle::from_c(bits)).is_none());
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Values that a program hangs on communicators, datatypes and windows.
+//!
+//! Copy and delete functions may call MPI, so none runs under a lock.
+
+use std::sync::{Arc, Mutex, OnceLock};
+
+use crate::boundary::{AttributeCall, Function};
+use crate::failure::{Failure, Result, refuse};
+use crate::handles::{Handle, Kind, Object, Owned, Ref, object};
+use crate::process::lock;
+
+pub struct Keyval {
+    /// The sort of object that it was made for.
+    pub kind: Kind,
+    pub copy: Option<Function>,
+    pub delete: Option<Function>,
+    pub state: usize,
+    /// Through these, MPICH's Fortran or C++ library calls the two functions for us.
+    pub proxies: OnceLock<(Function, Function)>,
+}
+
+object!(Keyval, Keyval);
+
+impl Keyval {
+    /// The key that `handle` names, if it is for objects of `kind`.
+    pub fn find(handle: Handle, kind: Kind) -> Result<Ref<Keyval>> {
+        let keyval = Ref::<Keyval>::named(handle, "keyval")?;
+        if keyval.kind != kind {
+            refuse!(
+                ERR_KEYVAL,
+                "keyval",
+                "it was made for a {:?}, not a {kind:?}",
+                keyval.kind
+            );
+        }
+        Ok(keyval)
+    }
+}
+
+/// How MPICH's bindings say that a value is C's pointer. Fortran's integers have other numbers.
+pub const POINTER: i32 = 0;
+
+#[derive(Clone)]
+struct Attribute {
+    keyval: Owned<Keyval>,
+    /// It has an address, because C reads an integer set from Fortran through a pointer.
+    value: Arc<usize>,
+    value_type: i32,
+}
+
+/// In the order they were set.
+#[derive(Default)]
+pub struct Attributes(Mutex<Vec<Attribute>>);
+
+pub trait HasAttributes: Object {
+    fn attributes(&self) -> &Attributes;
+}
+
+impl Attribute {
+    fn arguments(&self, object: Handle) -> AttributeCall {
+        AttributeCall {
+            kind: self.keyval.kind,
+            object,
+            keyval: self.keyval.handle().to_c() as i32,
+            value: *self.value,
+            value_type: self.value_type,
+            state: self.keyval.state,
+        }
+    }
+
+    fn copy(&self, object: Handle) -> Result<Option<Attribute>> {
+        let proxy = self.keyval.proxies.get().map(|proxies| proxies.0);
+        let (code, copy) = match self.keyval.copy {
+            None => (0, None),
+            Some(function) if function.is_dup_sentinel() => (0, Some(*self.value)),
+            Some(function) => function.copy_attribute(proxy, &self.arguments(object)),
+        };
+        Failure::check_callback(code, "attribute copy")?;
+        Ok(copy.map(|value| Attribute {
+            value: Arc::new(value),
+            ..self.clone()
+        }))
+    }
+
+    fn delete(&self, object: Handle) -> Result {
+        let Some(function) = self.keyval.delete else {
+            return Ok(());
+        };
+        let proxy = self.keyval.proxies.get().map(|proxies| proxies.1);
+        let code = function.delete_attribute(proxy, &self.arguments(object));
+        Failure::check_callback(code, "attribute delete")
+    }
+}
+
+impl Attributes {
+    fn find(&self, keyval: Handle) -> Option<Attribute> {
+        lock(&self.0)
+            .iter()
+            .find(|attribute| attribute.keyval.handle() == keyval)
+            .cloned()
+    }
+
+    /// The value, as the language of `value_type` reads it.
+    pub fn get(&self, keyval: Ref<Keyval>, value_type: i32) -> Option<usize> {
+        let attribute = self.find(keyval.handle())?;
+        Some(
+            match value_type == POINTER && attribute.value_type != POINTER {
+                true => Arc::as_ptr(&attribute.value).expose_provenance(),
+                false => *attribute.value,
+            },
+        )
+    }
+
+    pub fn set(
+        &self,
+        object: Handle,
+        keyval: Ref<Keyval>,
+        value: usize,
+        value_type: i32,
+    ) -> Result {
+        let attribute = Attribute {
+            keyval: keyval.keep(),
+            value: Arc::new(value),
+            value_type,
+        };
+        self.delete(object, keyval.handle())?;
+        lock(&self.0).push(attribute);
+        Ok(())
+    }
+
+    /// If the delete function fails, the attribute stays.
+    pub fn delete(&self, object: Handle, keyval: Handle) -> Result {
+        let Some(attribute) = self.find(keyval) else {
+            return Ok(());
+        };
+        attribute.delete(object)?;
+        lock(&self.0).retain(|other| !Arc::ptr_eq(&other.value, &attribute.value));
+        Ok(())
+    }
+
+    /// Deletes them all, the newest first.
+    pub fn clear(&self, object: Handle) -> Result {
+        loop {
+            let newest = lock(&self.0)
+                .last()
+                .map(|attribute| attribute.keyval.handle());
+            let Some(keyval) = newest else { return Ok(()) };
+            self.delete(object, keyval)?;
+        }
+    }
+
+    /// The attributes for a duplicate of `object`.
+    pub fn copy(&self, object: Handle) -> Result<Attributes> {
+        let originals = lock(&self.0).clone();
+        let copies = originals
+            .iter()
+            .filter_map(|original| original.copy(object).transpose());
+        Ok(Attributes(Mutex::new(copies.collect::<Result<_>>()?)))
+    }
+
+    pub fn replace(&self, others: Attributes) {
+        *lock(&self.0) = std::mem::take(&mut lock(&others.0));
+    }
+}

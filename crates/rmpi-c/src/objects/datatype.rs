@@ -1,0 +1,95 @@
+//! Datatypes, with how the program made them.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rmpi_datatype::Datatype;
+
+use super::{Attributes, HasAttributes, Name, predefined_types};
+use crate::failure::{Result, refuse};
+use crate::handles::{Owned, object};
+use crate::{Constant, mpi};
+
+pub struct Type {
+    pub layout: Datatype,
+    is_committed: AtomicBool,
+    pub recipe: Recipe,
+    pub name: Name,
+    attributes: Attributes,
+}
+
+object!(Type, Datatype, predefined_types::predefine);
+
+/// A constructor and its arguments, as `MPI_Type_get_contents` returns them.
+pub struct Recipe {
+    pub combiner: Constant,
+    pub integers: Vec<i32>,
+    pub addresses: Vec<isize>,
+    pub large_counts: Vec<isize>,
+    pub datatypes: Vec<Owned<Type>>,
+}
+
+impl Recipe {
+    pub fn new(combiner: Constant) -> Recipe {
+        Recipe {
+            combiner,
+            integers: Vec::new(),
+            addresses: Vec::new(),
+            large_counts: Vec::new(),
+            datatypes: Vec::new(),
+        }
+    }
+}
+
+impl Type {
+    pub fn new(layout: Datatype, recipe: Recipe) -> Type {
+        let made = Type {
+            layout,
+            is_committed: AtomicBool::new(false),
+            recipe,
+            name: Name::default(),
+            attributes: Attributes::default(),
+        };
+        made.is_committed
+            .store(made.is_predefined(), Ordering::Relaxed);
+        made
+    }
+
+    /// Such a type needs no commit and cannot be freed.
+    pub fn is_predefined(&self) -> bool {
+        let kinds = [
+            mpi::COMBINER_NAMED,
+            mpi::COMBINER_F90_INTEGER,
+            mpi::COMBINER_F90_REAL,
+            mpi::COMBINER_F90_COMPLEX,
+        ];
+        kinds.contains(&self.recipe.combiner)
+    }
+
+    pub fn commit(&self) {
+        self.is_committed.store(true, Ordering::Relaxed);
+    }
+
+    #[inline]
+    pub fn is_committed(&self) -> bool {
+        self.is_committed.load(Ordering::Relaxed)
+    }
+
+    /// The layout, for communication.
+    #[inline]
+    pub fn committed(&self, argument: &'static str) -> Result<Datatype> {
+        if !self.is_committed() {
+            refuse!(
+                ERR_TYPE,
+                argument,
+                "it is not committed: call MPI_Type_commit first"
+            );
+        }
+        Ok(self.layout.clone())
+    }
+}
+
+impl HasAttributes for Type {
+    fn attributes(&self) -> &Attributes {
+        &self.attributes
+    }
+}

@@ -1,0 +1,30 @@
+//! What handles name: the core's objects, with the state that only the C interface has.
+
+pub mod attributes;
+mod communicator;
+mod datatype;
+pub mod errhandler;
+mod info;
+mod operation;
+pub mod predefined_types;
+mod request;
+
+pub use attributes::{Attributes, HasAttributes, Keyval};
+pub use communicator::{BufferSlot, Communicator, Group, Name, Session};
+pub use datatype::{Recipe, Type};
+pub use errhandler::{Errhandler, HandlerSlot, HasErrhandler};
+pub use info::Info;
+pub use operation::{Operation, UserForm, UserOperation};
+pub use request::{Generalized, Request, RequestKind, report};
+
+use std::sync::Mutex;
+
+use crate::handles::{Handle, object};
+
+/// What `MPI_Mprobe` found.
+pub struct Matched {
+    pub message: Mutex<Option<rmpi_core::Message>>,
+    pub comm: Handle,
+}
+
+object!(Matched, Message);

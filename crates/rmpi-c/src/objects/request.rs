@@ -1,0 +1,208 @@
+//! Requests of every sort, and how each starts and ends.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use rmpi_core::{Completer, Completion, Partitioned, Persistent, State, Status};
+
+use crate::boundary::{CStatus, Fortran, Function, Out, Owner};
+use crate::failure::{Failure, Result, refuse};
+use crate::handles::{Object, Owned, Ref, object};
+use crate::process::{self, is_threaded, lock};
+
+pub struct Request {
+    pub kind: RequestKind,
+    /// Whose error handler hears if the operation fails.
+    pub owner: Owner,
+}
+
+pub enum RequestKind {
+    Once(rmpi_core::Request),
+    Persistent(Box<Mutex<Persistent>>, Option<Partitioned>),
+    Generalized(Box<Generalized>),
+}
+
+object!(Request, Request);
+
+impl Request {
+    /// An operation that was started on `owner`.
+    #[inline]
+    pub fn once<T: Object>(request: rmpi_core::Request, owner: Ref<T>) -> Request {
+        Request {
+            kind: RequestKind::Once(request),
+            owner: Owner::of(owner),
+        }
+    }
+
+    pub fn persistent<T: Object>(persistent: Persistent, owner: Ref<T>) -> Request {
+        let kind = RequestKind::Persistent(Box::new(Mutex::new(persistent)), None);
+        Request {
+            kind,
+            owner: Owner::of(owner),
+        }
+    }
+
+    pub fn partitioned<T: Object>(partitioned: Partitioned, owner: Ref<T>) -> Request {
+        let persistent = Box::new(Mutex::new(partitioned.persistent()));
+        let kind = RequestKind::Persistent(persistent, Some(partitioned));
+        Request {
+            kind,
+            owner: Owner::of(owner),
+        }
+    }
+
+    pub fn start(&self) -> Result {
+        let RequestKind::Persistent(persistent, _) = &self.kind else {
+            refuse!(
+                ERR_REQUEST,
+                "request",
+                "only a persistent request can be started"
+            );
+        };
+        let started = lock(persistent).start();
+        started.map_err(|error| Failure::from(error).raised_on(self.owner))
+    }
+
+    pub fn cancel(&self) -> Result {
+        match &self.kind {
+            RequestKind::Once(request) => request.cancel(),
+            RequestKind::Persistent(persistent, _) => lock(persistent).cancel(),
+            RequestKind::Generalized(generalized) => generalized.cancel()?,
+        }
+        Ok(())
+    }
+
+    /// Reports on a request that is not pending, and leaves it as it is.
+    pub fn inspect(&self, status: Option<CStatus>) -> Result {
+        let outcome = match &self.kind {
+            RequestKind::Once(request) => request.outcome(),
+            RequestKind::Persistent(persistent, _) => lock(persistent)
+                .active()
+                .and_then(rmpi_core::Request::outcome),
+            RequestKind::Generalized(generalized) => return generalized.query(status),
+        };
+        report(outcome, status).map_err(|failure| failure.raised_on(self.owner))
+    }
+
+    /// Waits for the request at `place` and ends it; a persistent one becomes inactive.
+    #[inline]
+    pub fn wait(place: &Out<Ref<Request>>, status: Option<CStatus>) -> Result {
+        let Some(request) = place.get_unless_null()? else {
+            return report(None, status);
+        };
+        // Where another thread may cancel it, it must stay in its table during the wait.
+        if matches!(request.kind, RequestKind::Once(_))
+            && !is_threaded()
+            && let Some(Request {
+                kind: RequestKind::Once(operation),
+                owner,
+            }) = request.take()
+        {
+            place.set_null()?;
+            return report(Some(operation.wait()), status)
+                .map_err(|failure| failure.raised_on(owner));
+        }
+        Request::wait_in_place(request, place, status)
+    }
+
+    fn wait_in_place(
+        request: Ref<Request>,
+        place: &Out<Ref<Request>>,
+        status: Option<CStatus>,
+    ) -> Result {
+        process::runtime()?.wait_all(&[request]);
+        let owner = request.owner;
+        let reported = match &request.kind {
+            RequestKind::Persistent(persistent, _) => {
+                let ended = lock(persistent).take();
+                report(ended.map(rmpi_core::Request::wait), status)
+            }
+            RequestKind::Once(operation) => report(operation.outcome(), status).and(place.free()),
+            RequestKind::Generalized(generalized) => generalized
+                .query(status)
+                .and(generalized.free())
+                .and(place.free()),
+        };
+        reported.map_err(|failure| failure.raised_on(owner))
+    }
+}
+
+/// Stores an outcome in a status. `None` is that of a null or inactive request.
+#[inline]
+pub fn report(outcome: Option<rmpi_core::Result<Status>>, status: Option<CStatus>) -> Result {
+    match (&outcome, status) {
+        (Some(Ok(ended)), Some(status)) => status.set(*ended),
+        (Some(Err(error)), Some(status)) => status.set(error.status().unwrap_or(Status::EMPTY)),
+        (None, Some(status)) => status.set_empty(),
+        (_, None) => {}
+    }
+    outcome.transpose()?;
+    Ok(())
+}
+
+impl Completion for Ref<Request> {
+    fn state(&self) -> State {
+        match &self.kind {
+            RequestKind::Once(request) => request.state(),
+            RequestKind::Persistent(persistent, _) => lock(persistent).state(),
+            RequestKind::Generalized(generalized) => generalized.request.state(),
+        }
+    }
+}
+
+/// A request for work that the program does itself.
+pub struct Generalized {
+    pub query: Function,
+    pub cancel: Function,
+    /// `None` once it has been called.
+    pub free: Mutex<Option<Function>>,
+    pub state: usize,
+    pub is_fortran: AtomicBool,
+    pub request: rmpi_core::Request,
+    /// Until `MPI_Grequest_complete`, which may come after `MPI_Request_free`, it keeps itself.
+    pub unfinished: Mutex<Option<(Completer, Owned<Request>)>>,
+}
+
+impl Generalized {
+    fn query(&self, status: Option<CStatus>) -> Result {
+        let code = CStatus::or_scratch(status, |status| {
+            status.set(Status::EMPTY);
+            match self.is_fortran.load(Ordering::Relaxed) {
+                true => self
+                    .query
+                    .fortran_request(self.state, Some(Fortran::Status(status))),
+                false => self.query.query_request(self.state, status),
+            }
+        });
+        Failure::check_callback(code, "request query")
+    }
+
+    fn cancel(&self) -> Result {
+        let complete = self.request.is_done();
+        let code = match self.is_fortran.load(Ordering::Relaxed) {
+            true => self
+                .cancel
+                .fortran_request(self.state, Some(Fortran::Logical(complete))),
+            false => self.cancel.cancel_request(self.state, complete),
+        };
+        Failure::check_callback(code, "request cancel")
+    }
+
+    pub fn free(&self) -> Result {
+        let Some(function) = lock(&self.free).take() else {
+            return Ok(());
+        };
+        let code = match self.is_fortran.load(Ordering::Relaxed) {
+            true => function.fortran_request(self.state, None),
+            false => function.free_request(self.state),
+        };
+        Failure::check_callback(code, "request free")
+    }
+}
+
+impl Drop for Generalized {
+    fn drop(&mut self) {
+        // The program freed the request before completing it, so no call is left to fail.
+        let _ = self.free();
+    }
+}

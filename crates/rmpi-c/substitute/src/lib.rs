@@ -1,0 +1,125 @@
+//! An auditor for the dynamic loader (see `rtld-audit(7)`), which `rmpirun` names in `LD_AUDIT`.
+//!
+//! The loader shows it each library's name before any search, so it beats an RPATH, reaches through
+//! scripts and `dlopen`, and leaves alone every process that asks for no MPICH library. It is
+//! installed as `lib/rmpi/substitute.so`, and finds the rest of the prefix from there.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, OsStr, c_char, c_uint};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+/// The name is as the program gave it, not one of the search's candidates.
+const LA_SER_ORIG: c_uint = 1;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Wanted {
+    Mpich,
+    OpenMpi,
+    Other,
+}
+
+fn classify(path: &[u8]) -> Wanted {
+    let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
+    let mut parts = file.split(|&byte| byte == b'.');
+    match (parts.next(), parts.next(), parts.next()) {
+        // Whoever asks for no version, as mpi4py does, finds out the ABI afterwards.
+        (Some(b"libmpi" | b"libmpich"), Some(b"so"), None | Some(b"12")) => Wanted::Mpich,
+        (Some(b"libmpi"), Some(b"so"), Some(b"20" | b"40" | b"80")) => Wanted::OpenMpi,
+        _ => Wanted::Other,
+    }
+}
+
+fn prefix() -> Option<PathBuf> {
+    let mut found = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
+    // SAFETY: on success `dladdr` fills `found`, and its file name is the loader's own C string.
+    let own_path = unsafe {
+        if libc::dladdr(la_version as *const _, found.as_mut_ptr()) == 0 {
+            return None;
+        }
+        CStr::from_ptr(found.assume_init().dli_fname)
+    };
+    let own_path = Path::new(OsStr::from_bytes(own_path.to_bytes()));
+    Some(own_path.ancestors().nth(3)?.to_owned())
+}
+
+fn library() -> Option<&'static CStr> {
+    static LIBRARY: OnceLock<Option<CString>> = OnceLock::new();
+    let path = || {
+        CString::new(
+            prefix()?
+                .join("lib/libmpi.so.12")
+                .into_os_string()
+                .into_vec(),
+        )
+        .ok()
+    };
+    LIBRARY.get_or_init(path).as_deref()
+}
+
+fn refuse_open_mpi(library: &CStr) -> ! {
+    let program = std::env::current_exe().unwrap_or_default();
+    let message = format!(
+        "rmpirun: {} was built for Open MPI (it needs {}), whose binary interface is not rmpi's. \
+         Rebuild it with {}\n",
+        program.display(),
+        library.to_string_lossy(),
+        prefix().unwrap_or_default().join("bin/mpicc").display(),
+    );
+    // One write, so that the ranks' lines do not mix.
+    eprint!("{message}");
+    // SAFETY: it has no preconditions. The program's exit handlers must not run before it has.
+    unsafe { libc::_exit(1) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn la_version(_loaders: c_uint) -> c_uint {
+    1
+}
+
+/// # Safety
+/// `name` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn la_objsearch(
+    name: *const c_char,
+    _cookie: *mut usize,
+    flag: c_uint,
+) -> *const c_char {
+    if flag != LA_SER_ORIG {
+        return name;
+    }
+    // SAFETY: the loader's promise.
+    let wanted = unsafe { CStr::from_ptr(name) };
+    match classify(wanted.to_bytes()) {
+        Wanted::Mpich => library().map_or(name, CStr::as_ptr),
+        Wanted::OpenMpi => refuse_open_mpi(wanted),
+        Wanted::Other => name,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_mpich_is_substituted() {
+        for name in [
+            "libmpi.so",
+            "libmpi.so.12",
+            "libmpich.so.12",
+            "/a b/lib/libmpi.so.12.6.2",
+        ] {
+            assert_eq!(classify(name.as_bytes()), Wanted::Mpich, "{name}");
+        }
+        assert_eq!(classify(b"libmpi.so.40"), Wanted::OpenMpi);
+        for name in [
+            "libmpi_abi.so.1",
+            "libmpifort.so.12",
+            "libmpi.so.120",
+            "libmpi.so/libc.so.6",
+        ] {
+            assert_eq!(classify(name.as_bytes()), Wanted::Other, "{name}");
+        }
+    }
+}

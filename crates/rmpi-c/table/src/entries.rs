@@ -1,0 +1,114 @@
+//! Writes `rmpi_c::entries`: for each call, one function that both libraries share. It takes every
+//! value as an `i64`, converts each argument to the type that the implementation asks for, and
+//! hands a failure to the right error handler.
+
+use crate::calls::{self, Call, Extra};
+use crate::implementations::Implementations;
+use crate::parameter::Parameter;
+
+pub fn entries(found: &Implementations) -> String {
+    let entry = |call: Call| entry(&call, found.get(&call.implementation));
+    calls::all().map(entry).collect()
+}
+
+/// Whether the entry's first parameter says which form was called.
+pub fn takes_large(call: &Call) -> bool {
+    call.has_large_form() || call.extra == Extra::Large
+}
+
+fn entry(call: &Call, implementation: Option<&String>) -> String {
+    let parameters = call.parameters();
+    let mut signature = String::from(if takes_large(call) {
+        "large: bool, "
+    } else {
+        ""
+    });
+    for parameter in &parameters {
+        let rust_type = if parameter.is_pointer() {
+            "*mut c_void"
+        } else {
+            "i64"
+        };
+        signature += &format!("{}: {rust_type}, ", parameter.name);
+    }
+    let head = format!("pub unsafe fn {}({signature})", call.entry());
+
+    if let Some(result) = call.result {
+        let implementation = implementation.expect("a call without an error code must exist");
+        let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name).collect();
+        let result = if result == "double" { "f64" } else { "i64" };
+        return format!(
+            "{head} -> {result} {{ {implementation}({}) }}\n",
+            names.join(", ")
+        );
+    }
+    let body = match implementation {
+        Some(path) if call.bare => format!("{path}()"),
+        Some(path) => format!("{path}({})", arguments(call).join(", ")),
+        None => "Err(Failure::unsupported())".to_owned(),
+    };
+    let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name).collect();
+    let description = format!("&Call {{ name: {:?}, parameters: &{names:?} }}", call.name);
+    let owner = owner(call, &parameters);
+    format!("{head} -> i32 {{ unsafe {{ enter({description}, {owner}, || {body}) }} }}\n")
+}
+
+fn arguments(call: &Call) -> Vec<String> {
+    let convert = |parts: &[Parameter]| {
+        let raw: Vec<String> = parts.iter().map(raw).collect();
+        format!("FromC::from_c(({}))?", raw.join(", "))
+    };
+    let mut arguments: Vec<String> = call.arguments.iter().map(|parts| convert(parts)).collect();
+    let parameters = call.parameters();
+    let from_end = |back: usize| convert(&parameters[parameters.len() - back..][..1]);
+    arguments.extend(match call.extra {
+        Extra::Nothing => None,
+        Extra::Large => Some("large".to_owned()),
+        Extra::Blocking => Some("Form::Blocking".to_owned()),
+        Extra::Immediate => Some(format!("Form::Immediate({})", from_end(1))),
+        Extra::Persistent => Some(format!(
+            "Form::persistent({}, {})",
+            from_end(2),
+            from_end(1)
+        )),
+    });
+    arguments
+}
+
+fn raw(parameter: &Parameter) -> String {
+    let name = parameter.name;
+    if parameter.is_pointer() {
+        format!(
+            "Pointer::new({name}, {}, {name:?})",
+            parameter.points_to_wide()
+        )
+    } else {
+        format!("Value::new({name}, {name:?})")
+    }
+}
+
+/// An expression for the object whose error handler hears of a failure.
+fn owner(call: &Call, parameters: &[Parameter]) -> String {
+    if call.name.starts_with("MPI_T_") {
+        return "Owner::Caller".to_owned();
+    }
+    let has_handler = |p: &&Parameter| matches!(p.base, "Comm" | "Win" | "File" | "Session");
+    if matches!(call.name.as_str(), "MPI_File_open" | "MPI_File_delete")
+        || call.name.starts_with("MPI_Register_datarep")
+    {
+        return "Owner::null(Kind::File)".to_owned();
+    }
+    let mut values = parameters
+        .iter()
+        .filter(|parameter| !parameter.is_pointer());
+    // A call that makes its object from nothing is given the handler itself.
+    let owner =
+        (values.clone().find(has_handler)).or_else(|| values.find(|p| p.base == "Errhandler"));
+    match (owner, parameters) {
+        (Some(owner), _) => format!("Owner::passed(Kind::{}, {})", owner.base, owner.name),
+        (None, [freed]) if has_handler(&freed) && call.name != "MPI_Comm_get_parent" => {
+            format!("Owner::stored(Kind::{}, {})", freed.base, raw(freed))
+        }
+        (None, _) => "Owner::Default".to_owned(),
+    }
+}
