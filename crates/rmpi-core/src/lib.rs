@@ -13,7 +13,7 @@ pub mod simulation;
 
 pub use coll::{Collective, PersistentCollective};
 pub use comm::{
-    Cartesian, Comm, DistributedGraph, Edge, Graph, Group, Similarity, Topology,
+    Agreement, Cartesian, Comm, DistributedGraph, Edge, Graph, Group, Similarity, Topology,
     balanced_dimensions,
 };
 pub use error::{Error, ErrorClass, Result};

@@ -32,6 +32,7 @@
 //! | await communication | [`Request`] |
 //! | make any operation non-blocking, in place or persistent | [`Communicator::prepare`] |
 //! | arrange ranks | [`Group`], [`Cartesian`], [`Communicator::split`] |
+//! | go on after losing a rank | [`Communicator::agree`], [`Communicator::shrink`] |
 //! | know what cannot go wrong | [`safety`] |
 //!
 //! This crate only converts arguments and tracks who owns a buffer. MPI's semantics are in
@@ -51,6 +52,7 @@ mod operation;
 mod p2p;
 mod panic;
 mod persistent;
+mod recovery;
 mod request;
 mod request_set;
 pub mod safety;
@@ -75,6 +77,7 @@ pub use object::OBJECT_LIMIT;
 pub use operation::{Input, Operation, Output, Prepare};
 pub use panic::catch_panic;
 pub use persistent::Persistent;
+pub use recovery::Agreement;
 pub use request::{Report, Request};
 pub use request_set::{RequestSet, Wait, wait_all};
 pub use rmpi_core::{Error, ErrorClass, Similarity};

@@ -64,6 +64,7 @@ impl Comm {
     /// Admits a collective, and returns the tag of its messages. A persistent one brings its own.
     #[inline]
     fn enter(&self, collective: &Collective, prepared: Option<Tag>) -> Result<Tag> {
+        self.venue().check_usable()?;
         if let Some(tag) = prepared {
             return Ok(tag);
         }

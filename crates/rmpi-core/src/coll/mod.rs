@@ -10,6 +10,7 @@ mod blocks;
 mod check;
 mod choice;
 mod collective;
+pub(crate) mod consensus;
 mod dispatch;
 mod forms;
 mod hierarchy;

@@ -8,7 +8,7 @@ use super::hierarchy::Hosts;
 use super::shared::SharedArea;
 use super::team::{CollectiveCall, Team};
 use crate::comm::COLLECTIVE_PLANE;
-use crate::{Channel, Context, Group, Members, Rank, Runtime, Tag};
+use crate::{Channel, Context, Group, Members, Rank, Result, Runtime, Tag};
 
 /// The tags of ordinary collectives cycle through this many, and those of persistent ones through
 /// the next as many.
@@ -25,6 +25,7 @@ pub(crate) struct Venue {
     remote: Range<usize>,
     called: AtomicU32,
     prepared: AtomicU32,
+    agreed: AtomicU32,
     hosts: OnceLock<Hosts>,
     pub(super) area: SharedArea,
 }
@@ -47,6 +48,13 @@ impl Venue {
         };
         let (members, place) = (everyone.members().clone(), local.start + rank.index());
         let context = context.plane(COLLECTIVE_PLANE);
+        if runtime.settings().keep_going {
+            // A survivor may wait for another that has met the loss first and will never call.
+            runtime
+                .engine()
+                .protocol
+                .make_fragile(context, members.clone());
+        }
         Venue {
             runtime,
             channel: Channel::new(runtime, context, Rank::at(place), members.clone()),
@@ -56,6 +64,7 @@ impl Venue {
             remote,
             called: AtomicU32::new(0),
             prepared: AtomicU32::new(0),
+            agreed: AtomicU32::new(0),
             hosts: OnceLock::new(),
             area: SharedArea::default(),
         }
@@ -70,6 +79,28 @@ impl Venue {
     /// A persistent collective keeps one tag for all its starts, so their order is free.
     pub fn next_persistent_tag(&self) -> Tag {
         Tag((TAG_CYCLE + self.prepared.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
+    }
+
+    /// After a failure, ranks no longer agree on how many collectives they have called.
+    pub fn next_recovery_tag(&self) -> Tag {
+        Tag((self.agreed.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
+    }
+
+    /// A channel between the same places on another plane.
+    pub fn channel_on(&self, plane: u8) -> Channel {
+        let context = self.channel.context().plane(plane);
+        Channel::new(
+            self.runtime,
+            context,
+            self.channel.me(),
+            self.members.clone(),
+        )
+    }
+
+    /// Fails once the communicator has been revoked, or with `keep_going` has lost a member.
+    #[inline]
+    pub fn check_usable(&self) -> Result<()> {
+        self.runtime.check_context(self.channel.context())
     }
 
     #[inline]
@@ -107,5 +138,16 @@ impl Venue {
     pub(super) fn hosts(&self) -> &Hosts {
         self.hosts
             .get_or_init(|| Hosts::new(self.runtime, &self.members, self.place))
+    }
+}
+
+impl Drop for Venue {
+    fn drop(&mut self) {
+        if self.runtime.settings().keep_going {
+            self.runtime
+                .engine()
+                .protocol
+                .forget_fragile(self.channel.context());
+        }
     }
 }

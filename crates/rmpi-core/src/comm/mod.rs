@@ -5,12 +5,15 @@
 mod construct;
 mod group;
 mod inter;
+mod recovery;
 mod topology;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 pub use group::{Group, Similarity};
+pub use recovery::Agreement;
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
 
 use crate::coll::Venue;
@@ -20,6 +23,8 @@ use crate::{Channel, Context, Error, ErrorClass, Members, Rank, Result, Runtime}
 pub(crate) const COLLECTIVE_PLANE: u8 = 1;
 /// The plane of constructors that only some ranks call, and that the program's tags keep apart.
 const CONSTRUCTION_PLANE: u8 = 2;
+/// The plane of agreements, which a revocation spares.
+const RECOVERY_PLANE: u8 = 3;
 
 /// An intracommunicator or an intercommunicator. Clones are the same communicator.
 #[derive(Clone)]
@@ -34,6 +39,8 @@ struct Communicator {
     channel: Channel,
     topology: Option<Topology>,
     venue: Venue,
+    /// How many of the lost members the program has acknowledged.
+    acknowledged: AtomicUsize,
 }
 
 impl Comm {
@@ -68,6 +75,7 @@ impl Comm {
             group,
             remote,
             topology,
+            acknowledged: AtomicUsize::new(0),
         }))
     }
 

@@ -168,6 +168,7 @@ impl Protocol {
             }
             Frame::Throttle => self.peers.get(from).set_throttled_by_peer(true),
             Frame::Resume => self.peers.get(from).set_throttled_by_peer(false),
+            Frame::Revoke(context) => self.hear_revocation(from, context),
         }
         Some(())
     }

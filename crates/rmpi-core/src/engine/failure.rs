@@ -1,9 +1,9 @@
-//! Lost peers and revoked contexts: whatever depends on one ends with an error, and never hangs.
+//! Lost peers: whatever depends on one ends with an error, and never hangs.
 
 use std::time::Duration;
 
 use rmpi_transport::{Peer, TransportError};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::arrival::Incoming;
 use super::operations::{Operation, Stage};
@@ -19,7 +19,6 @@ pub struct Trouble {
     exists: bool,
     /// In the order they were found.
     failed: Vec<Peer>,
-    revoked: FxHashSet<Context>,
     /// The failures that no longer disturb receives from any source in a context.
     acknowledged: FxHashMap<Context, Vec<Peer>>,
     /// Set once peers may end without having failed.
@@ -33,10 +32,10 @@ impl Trouble {
     pub fn exists(&self) -> bool {
         self.exists
     }
-}
 
-fn revoked() -> Error {
-    Error::new(ErrorClass::Revoked, "the communicator has been revoked")
+    pub(super) fn note(&mut self) {
+        self.exists = true;
+    }
 }
 
 fn finalized() -> Error {
@@ -79,12 +78,12 @@ impl Protocol {
         culprit.map_or(Ok(()), |peer| self.check_peer(peer))
     }
 
-    fn check_context(&self, context: Context) -> Result<()> {
-        if self.is_revoked(context) {
-            Err(revoked())
-        } else {
-            self.check_open()
+    #[inline]
+    pub fn check_context(&self, context: Context) -> Result<()> {
+        if !self.trouble.exists {
+            return Ok(());
         }
+        self.revocations.check(context).and(self.check_open())
     }
 
     pub(super) fn check_open(&self) -> Result<()> {
@@ -93,10 +92,6 @@ impl Protocol {
         } else {
             Ok(())
         }
-    }
-
-    pub fn is_revoked(&self, context: Context) -> bool {
-        self.trouble.exists && self.trouble.revoked.contains(&context)
     }
 
     pub fn check_peer(&mut self, peer: Peer) -> Result<()> {
@@ -167,6 +162,7 @@ impl Engine {
                 _ => self.end_send(id, Err(error.clone())),
             }
         }
+        self.protocol.mourn(peer, &error);
         self.protocol.signals.stir();
     }
 
@@ -195,23 +191,5 @@ impl Engine {
                 _ => protocol.finish(id, Err(finalized())),
             }
         }
-    }
-
-    /// Ends what has not matched in `context`, and refuses all that follows.
-    pub fn revoke(&mut self, context: Context) {
-        let protocol = &mut self.protocol;
-        protocol.trouble.revoked.insert(context);
-        protocol.trouble.exists = true;
-        let affected: Vec<_> = protocol
-            .operations
-            .running()
-            .filter(|(_, it)| it.key.context() == context)
-            .map(|(id, _)| id)
-            .collect();
-        for id in affected {
-            protocol.abandon(id, Some(revoked()));
-        }
-        protocol.signals.stir();
-        self.catch_up();
     }
 }

@@ -12,6 +12,7 @@ mod payload;
 mod peers;
 mod receive;
 mod remote;
+mod revocation;
 mod send;
 mod signals;
 mod wire;
@@ -28,6 +29,7 @@ pub use matching::{Key, Order};
 pub use operations::{OperationId, Operations, Started};
 use peers::Peers;
 pub use receive::Senders;
+use revocation::Revocations;
 pub use signals::{Attendance, Bell, Signals};
 
 use crate::{Result, Status};
@@ -68,6 +70,7 @@ pub struct Protocol {
     /// Set when the last posted receive has just ended.
     satisfied: bool,
     trouble: Trouble,
+    revocations: Revocations,
 }
 
 pub struct Engine {
@@ -96,6 +99,7 @@ impl Engine {
             polled_link: LinkId::default(),
             satisfied: false,
             trouble: Trouble::default(),
+            revocations: Revocations::default(),
         };
         Self {
             links: Links::default(),

@@ -7,6 +7,7 @@
 use rmpi_transport::{Head, RemoteKey};
 
 use super::{Key, OperationId};
+use crate::Context;
 
 const KIND_SHIFT: u32 = 56;
 
@@ -38,6 +39,8 @@ pub enum Frame {
     /// The receiver is past its budget for early payload: offer everything.
     Throttle,
     Resume,
+    /// Nobody may use the context any more.
+    Revoke(Context),
 }
 
 impl Frame {
@@ -61,6 +64,7 @@ impl Frame {
             Self::Retracted { send } => (6, one(send)),
             Self::Throttle => (7, [0; 2]),
             Self::Resume => (8, [0; 2]),
+            Self::Revoke(context) => (9, [context.to_bits(), 0]),
         };
         Head([first, second | kind << KIND_SHIFT])
     }
@@ -85,6 +89,7 @@ impl Frame {
             6 => Self::Retracted { send: id },
             7 => Self::Throttle,
             8 => Self::Resume,
+            9 => Self::Revoke(Context::from_bits(first)),
             _ => return None,
         })
     }
@@ -145,7 +150,7 @@ impl Terms {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Context, Rank, Tag};
+    use crate::{Rank, Tag};
 
     #[test]
     fn frames_survive_the_wire_at_their_limits() {

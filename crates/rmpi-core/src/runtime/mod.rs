@@ -109,13 +109,10 @@ impl Runtime {
         self.engine().protocol.acknowledge(context, peers);
     }
 
-    /// On this rank, ends what has not matched in this one plane, and refuses all that follows there.
-    pub fn revoke(&self, context: Context) {
-        self.engine().revoke(context);
-    }
-
-    pub fn is_revoked(&self, context: Context) -> bool {
-        self.engine().protocol.is_revoked(context)
+    /// Why `context` can no longer be used, if it has been revoked or has lost a rank that it needs.
+    #[inline]
+    pub fn check_context(&self, context: Context) -> Result<()> {
+        self.engine().protocol.check_context(context)
     }
 
     #[inline]

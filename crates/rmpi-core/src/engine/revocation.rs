@@ -1,0 +1,118 @@
+//! Contexts that can no longer be used: those that a rank has revoked, and those that need all their
+//! members and have lost one.
+
+use rmpi_transport::Peer;
+use rustc_hash::FxHashMap;
+
+use super::outbox::Outgoing;
+use super::wire::Frame;
+use super::{Engine, Protocol};
+use crate::{Context, Error, ErrorClass, Members, Result};
+
+#[derive(Default)]
+pub struct Revocations {
+    barred: FxHashMap<Context, Error>,
+    /// The fragile plane of each communicator with its members, by plane 0.
+    fragile: FxHashMap<Context, (Context, Members)>,
+    /// Who told this rank of each revocation. If it fails, it may not have told everyone.
+    heralds: Vec<(Peer, Context)>,
+}
+
+impl Revocations {
+    pub fn check(&self, context: Context) -> Result<()> {
+        self.barred.get(&context).cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl Protocol {
+    /// Ends what has not matched in `context`, and refuses all that follows. Says whether that is new.
+    fn bar(&mut self, context: Context, why: Error) -> bool {
+        let known = self
+            .revocations
+            .check(context)
+            .err()
+            .map(|known| known.class());
+        if known == Some(ErrorClass::Revoked) || known == Some(why.class()) {
+            return false;
+        }
+        self.revocations.barred.insert(context, why.clone());
+        self.trouble.note();
+        let affected = self
+            .operations
+            .running()
+            .filter(|(_, it)| it.key.context() == context);
+        for id in affected.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.abandon(id, Some(why.clone()));
+        }
+        self.signals.stir();
+        true
+    }
+
+    fn herald(&mut self, context: Context, members: &Members) {
+        for peer in members.iter() {
+            if peer != self.me && self.check_peer(peer).is_ok() {
+                self.enqueue(peer, Outgoing::Control(Frame::Revoke(context)));
+            }
+        }
+    }
+
+    pub(super) fn hear_revocation(&mut self, from: Peer, context: Context) {
+        if self.bar(context, revoked_by(from)) {
+            self.revocations.heralds.push((from, context));
+        }
+    }
+
+    /// Bars the fragile contexts of a lost peer, and finishes the revocations that it had begun.
+    pub(super) fn mourn(&mut self, peer: Peer, why: &Error) {
+        let Revocations {
+            fragile, heralds, ..
+        } = &mut self.revocations;
+        let begun = heralds.extract_if(.., |(herald, _)| *herald == peer);
+        let begun: Vec<_> = begun
+            .filter_map(|(_, context)| Some((context, fragile.get(&context.plane(0))?.1.clone())))
+            .collect();
+        let broken = fragile
+            .values()
+            .filter(|(_, members)| members.position(peer).is_some());
+        for context in broken.map(|&(context, _)| context).collect::<Vec<_>>() {
+            self.bar(context, why.clone());
+        }
+        for (context, members) in begun {
+            self.herald(context, &members);
+        }
+    }
+
+    /// From now on, the loss of any of `members` bars `context`, even for traffic between the others.
+    pub fn make_fragile(&mut self, context: Context, members: Members) {
+        let failed = self
+            .failed_peers()
+            .iter()
+            .find(|&&peer| members.position(peer).is_some());
+        if let Some(Err(why)) = failed.copied().map(|peer| self.check_peer(peer)) {
+            self.bar(context, why);
+        }
+        self.revocations
+            .fragile
+            .insert(context.plane(0), (context, members));
+    }
+
+    pub fn forget_fragile(&mut self, context: Context) {
+        self.revocations.fragile.remove(&context.plane(0));
+    }
+}
+
+impl Engine {
+    /// Bars `context` here, and on each of `members` when the news arrives.
+    pub fn revoke(&mut self, context: Context, members: &Members) {
+        if self.protocol.bar(context, revoked_by(self.protocol.me)) {
+            self.protocol.herald(context, members);
+        }
+        self.catch_up();
+    }
+}
+
+fn revoked_by(peer: Peer) -> Error {
+    let message =
+        format!("the communicator has been revoked, says {peer} of the job: shrink it to go on");
+    Error::new(ErrorClass::Revoked, message)
+}
