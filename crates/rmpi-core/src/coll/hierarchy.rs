@@ -1,9 +1,8 @@
 //! Cuts a collective that spans hosts into stages, so that only one rank of each host, its leader,
 //! uses the network. The leader is the root on the root's host, and the lowest rank elsewhere.
 
-use std::collections::HashSet;
-
 use rmpi_datatype::{Buffer, Op};
+use rustc_hash::FxHashSet;
 
 use super::Collective::{self, *};
 use super::blocks::Cuts;
@@ -24,7 +23,7 @@ pub(super) struct Hosts {
     home: usize,
     /// Whether each host holds one run of ranks, so that stages keep rank order.
     consecutive: bool,
-    /// Whether there are several hosts, some have several ranks, and the settings allow stages.
+    /// Whether there are several hosts, and some have several ranks.
     layered: bool,
 }
 
@@ -32,7 +31,7 @@ impl Hosts {
     pub fn new(runtime: &Runtime, members: &Members, place: usize) -> Hosts {
         let hosts: Vec<u32> = members.iter().map(|peer| runtime.host_of(peer)).collect();
         let ranks = || (0..hosts.len()).map(Rank::at);
-        let mut seen = HashSet::new();
+        let mut seen = FxHashSet::default();
         let lowest: Vec<Rank> = ranks()
             .filter(|rank| seen.insert(hosts[rank.index()]))
             .collect();
@@ -43,7 +42,7 @@ impl Hosts {
             me: local.partition_point(|rank| rank.index() < place),
             home: lowest.partition_point(|rank| rank.index() < local[0].index()),
             consecutive: hosts.chunk_by(|a, b| a == b).count() == lowest.len(),
-            layered: (2..hosts.len()).contains(&lowest.len()) && runtime.settings().coll_by_host,
+            layered: (2..hosts.len()).contains(&lowest.len()),
             local,
             lowest,
         }
@@ -78,7 +77,7 @@ pub(super) fn stages<'a>(
     call: &'a CollectiveCall<'_>,
     collective: &Collective,
 ) -> Option<Stages<'a>> {
-    if !venue.hosts().layered {
+    if !call.runtime().settings().coll_by_host || !venue.hosts().layered {
         return None;
     }
     let layers = Layers::new(venue, call, collective.root().unwrap_or(Rank(0)));

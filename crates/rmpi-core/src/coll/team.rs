@@ -14,7 +14,6 @@ use crate::{Channel, Error, ErrorClass, Mode, Rank, Request, Result, Runtime, Ta
 
 /// One collective in progress on this rank.
 pub(crate) struct CollectiveCall<'a> {
-    runtime: &'static Runtime,
     channel: &'a Channel,
     tag: Tag,
     fault: OnceLock<Error>,
@@ -22,13 +21,17 @@ pub(crate) struct CollectiveCall<'a> {
 
 impl<'a> CollectiveCall<'a> {
     #[inline]
-    pub fn new(runtime: &'static Runtime, channel: &'a Channel, tag: Tag) -> CollectiveCall<'a> {
+    pub fn new(channel: &'a Channel, tag: Tag) -> CollectiveCall<'a> {
         CollectiveCall {
-            runtime,
             channel,
             tag,
             fault: OnceLock::new(),
         }
+    }
+
+    #[inline]
+    pub fn runtime(&self) -> &'static Runtime {
+        self.channel.runtime()
     }
 
     #[inline]
@@ -38,7 +41,7 @@ impl<'a> CollectiveCall<'a> {
 
     /// Another call on the same channel, with faults of its own.
     pub fn beside(&self, tag: Tag) -> CollectiveCall<'a> {
-        CollectiveCall::new(self.runtime, self.channel, tag)
+        CollectiveCall::new(self.channel, tag)
     }
 
     /// The team of these consecutive ranks of the channel, in which this rank has the index `me`.
@@ -104,7 +107,7 @@ impl<'a> Team<'a> {
     }
 
     pub fn runtime(&self) -> &'static Runtime {
-        self.call.runtime
+        self.call.runtime()
     }
 
     /// The same ranks in the same cyclic order, with `first` at index 0.

@@ -105,7 +105,7 @@ impl Venue {
 
     #[inline]
     pub fn call(&self, tag: Tag) -> CollectiveCall<'_> {
-        CollectiveCall::new(self.runtime, &self.channel, tag)
+        CollectiveCall::new(&self.channel, tag)
     }
 
     /// The processes, by place.

@@ -122,7 +122,7 @@ impl Comm {
         self.require_intra("creating a communicator from a group alone")?;
         require_tag(tag)?;
         let channel = self.private_channel(CONSTRUCTION_PLANE);
-        let call = CollectiveCall::new(self.runtime(), &channel, tag);
+        let call = CollectiveCall::new(&channel, tag);
         self.create_among(&call, group, None).await
     }
 
@@ -198,7 +198,7 @@ pub(super) async fn context_without_parent(
     let mut hasher = DefaultHasher::new();
     tag.hash(&mut hasher);
     let tag = Tag((hasher.finish() % Tag::MAX.0 as u64) as i32);
-    let call = CollectiveCall::new(runtime, &channel, tag);
+    let call = CollectiveCall::new(&channel, tag);
     words::common_context(call.listed(&ranks, me.index())).await
 }
 

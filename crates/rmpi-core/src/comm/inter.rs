@@ -68,7 +68,7 @@ impl Comm {
         let peers = self.group().members().iter().map(|peer| u64::from(peer.0));
         let mine: Vec<u64> = std::iter::once(offer).chain(peers).collect();
         let channel = bridge.private_channel(CONSTRUCTION_PLANE);
-        let call = CollectiveCall::new(self.runtime(), &channel, tag);
+        let call = CollectiveCall::new(&channel, tag);
         let mut theirs = words::swap(call.listed(&[other], 0), 0, &mine).await?;
         if let Some(their_offer) = theirs.first_mut() {
             *their_offer = offer.min(*their_offer);

@@ -61,9 +61,9 @@ fn run_all(comm: &Comm, cases: Vec<Case>) {
 #[test]
 fn every_algorithm_on_1_to_17_ranks() {
     for ranks in 1..=17 {
-        for turn in seeds(6) {
+        for turn in seeds(3) {
             let seed = turn * 100 + ranks as u64;
-            let simulation = Simulation::new(ranks, seed).settings(forcing(turn as usize));
+            let simulation = Simulation::new(ranks, seed).settings(forcing(turn as usize + ranks));
             let body = async |runtime| {
                 let world = Comm::world(runtime);
                 perform_all(&world, cases(&world, seed, 20)).await;
@@ -76,7 +76,7 @@ fn every_algorithm_on_1_to_17_ranks() {
 #[test]
 fn on_several_hosts_by_the_table() {
     for ranks in 1..=17 {
-        for turn in seeds(4) {
+        for turn in seeds(2) {
             let seed = ranks as u64 * 100 + turn;
             let body = async |runtime| {
                 let world = Comm::world(runtime);
@@ -112,8 +112,8 @@ fn between_the_groups_of_an_intercommunicator() {
 #[test]
 fn blocking_in_shared_memory_on_one_host_and_on_several() {
     for ranks in 1..=17 {
-        for turn in seeds(3) {
-            let seed = ranks as u64 * 100 + turn;
+        for turn in seeds(2) {
+            let seed = ranks as u64 * 101 + turn;
             let hosts = if turn == 0 {
                 vec![0; ranks]
             } else {

@@ -4,6 +4,7 @@
 use rmpi_core::simulation::{Network, Simulation};
 use rmpi_core::{Collective, Comm, Rank, Runtime};
 use rmpi_datatype::{Buffer, Op};
+use rmpi_job::Settings;
 
 use crate::vectors::{U64, values, vector};
 
@@ -19,7 +20,12 @@ fn measure(ranks: u64, make: fn(Buffer) -> Collective, expected: Option<u64>) ->
         assert!(expected.is_none_or(|expected| values(&word) == [expected]));
     };
     let simulation = Simulation::new(ranks as usize, 0).network(Network::calm());
-    let traffic = simulation.run(body).unwrap().traffic;
+    // Each rank has a host of its own, and finding that out would take most of the test's time.
+    let settings = Settings {
+        coll_by_host: false,
+        ..Settings::default()
+    };
+    let traffic = simulation.settings(settings).run(body).unwrap().traffic;
     (traffic.rounds, traffic.frames)
 }
 
