@@ -1,0 +1,30 @@
+# make install PREFIX=DIR   installs into DIR, which can be moved and needs nothing else on the hosts
+# make deb                  builds a Debian package in target/
+# make docs                 rewrites the pages that are made from tables
+
+PREFIX ?= /usr/local
+PROFILE ?= release
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+
+# Recipes read paths from the environment, in quotes, so that any character in them is safe.
+export ROOT = $(DESTDIR)$(PREFIX)
+export BUILT = $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
+PACKAGES = rmpirun rmpi-bench
+
+.PHONY: build install install-programs deb docs
+
+build:
+	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(PACKAGES))
+
+install: install-programs
+
+install-programs: build
+	install -D -t "$$ROOT/bin" "$$BUILT/rmpirun" "$$BUILT/rmpi-bench"
+	packaging/install-pages "$$ROOT"
+
+deb:
+	packaging/deb "$(CARGO_TARGET_DIR)"
+
+docs:
+	$(CARGO) run -q -p rmpirun -- --print settings >docs/settings.md
