@@ -33,6 +33,7 @@
 //! | make any operation non-blocking, in place or persistent | [`Communicator::prepare`] |
 //! | arrange ranks | [`Group`], [`Cartesian`], [`Communicator::split`] |
 //! | go on after losing a rank | [`Communicator::agree`], [`Communicator::shrink`] |
+//! | read and write other ranks' memory | [`window`] |
 //! | know what cannot go wrong | [`safety`] |
 //!
 //! This crate only converts arguments and tracks who owns a buffer. MPI's semantics are in
@@ -59,6 +60,7 @@ pub mod safety;
 mod scope;
 mod status;
 mod topology;
+pub mod window;
 mod world;
 
 pub use address::{Any, Destination, Root, Source};
@@ -89,6 +91,7 @@ pub use rmpi_macros::Datatype;
 pub use scope::{Borrowed, Pending, Scope};
 pub use status::Status;
 pub use topology::{Cartesian, Edge, Graph, balanced_dimensions};
+pub use window::Window;
 pub use world::{finalize, init};
 
 /// The result of a call.

@@ -159,17 +159,14 @@ impl Own {
         }
     }
 
-    pub fn detach(&self, address: usize) -> Result<()> {
+    pub fn detach(&self, address: usize) -> Result<Buffer> {
         let missing = || {
             Error::new(
                 ErrorClass::Base,
                 format!("no region is attached at {address:#x}"),
             )
         };
-        self.regions()?
-            .remove(&address)
-            .map(drop)
-            .ok_or_else(missing)
+        self.regions()?.remove(&address).ok_or_else(missing)
     }
 
     fn regions(&self) -> Result<MutexGuard<'_, BTreeMap<usize, Buffer>>> {

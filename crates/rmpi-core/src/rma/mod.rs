@@ -25,15 +25,17 @@ pub use control::LockKind;
 pub use passive::Locking;
 pub use setup::Memory;
 
-use crate::{Comm, Error, ErrorClass, Exposure, Rank, Request, Result, Status};
-use command::{Items, Verb};
+use crate::{
+    Collective, Comm, Error, ErrorClass, Exposure, Rank, Request, Result, Status, WindowKey,
+};
+use command::{Channels, Items, Verb};
 use epoch::{Epochs, Hold, Shared};
 use memory::{Own, SharedControl};
 use remote::Remote;
 
 /// Memory on each rank of a communicator that the others may read and write.
 ///
-/// Any thread may call it. It must be [freed](Window::free) together with the other ranks.
+/// Any thread may call it. Either all ranks [free](Window::free) it, or all just drop it.
 pub struct Window {
     comm: Comm,
     own: Arc<Own>,
@@ -126,8 +128,8 @@ impl Window {
         self.own.attach(region)
     }
 
-    /// Removes the region that begins at `address` from a dynamic window.
-    pub fn detach(&self, address: usize) -> Result<()> {
+    /// Removes the region that begins at `address` from a dynamic window, and returns it.
+    pub fn detach(&self, address: usize) -> Result<Buffer> {
         self.own.detach(address)
     }
 
@@ -136,16 +138,16 @@ impl Window {
         self.epochs.check_not_posted()?;
         self.epochs.check_all_closed()?;
         let ended = self.fence(false);
-        let Some(service) = epoch::locked(&self.service).take() else {
-            return ended;
-        };
-        Remote::new(
-            command::Channels::of(&self.comm),
-            self.comm.rank(),
-            Default::default(),
-        )
-        .signal(Verb::Stop)?;
-        ended.and(service.server.wait().map(drop))
+        let service = epoch::locked(&self.service).take();
+        match service {
+            Some(service) => ended.and(
+                self.comm
+                    .runtime()
+                    .block_on(service.stop(self.comm.clone()))
+                    .map(drop),
+            ),
+            None => ended,
+        }
     }
 
     /// Checks an operation, and carries it out if that is a matter of loads and stores. Otherwise
@@ -209,6 +211,28 @@ impl Window {
         self.targets
             .get(rank.index())
             .ok_or_else(|| no_such_rank(rank, self.targets.len()))
+    }
+}
+
+impl Drop for Window {
+    /// Goes on serving until every rank has dropped the window. Mapped memory needs no such care,
+    /// since each process has its own mapping.
+    fn drop(&mut self) {
+        let Some(service) = epoch::locked(&self.service).take() else {
+            return;
+        };
+        let (comm, everyone) = (self.comm.clone(), self.comm.perform(Collective::Barrier));
+        drop(self.comm.runtime().spawn_served(async move {
+            everyone?.await?;
+            service.stop(comm).await
+        }));
+    }
+}
+
+impl Service {
+    async fn stop(self, comm: Comm) -> Result<Status> {
+        Remote::new(Channels::of(&comm), comm.rank(), WindowKey::default()).signal(Verb::Stop)?;
+        self.server.await
     }
 }
 

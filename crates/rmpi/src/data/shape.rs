@@ -152,6 +152,11 @@ fn selected_bytes(layout: &Layout, count: usize) -> Result<Range<usize>> {
 }
 
 impl Placement {
+    /// The selection as the bytes to its origin, a count and a layout.
+    pub(crate) fn parts(&self) -> (usize, usize, &Layout) {
+        (self.origin, self.count, &self.layout)
+    }
+
     fn check_fits(&self, len: usize) -> Result<()> {
         if self.reach > len {
             let reach = self.reach;

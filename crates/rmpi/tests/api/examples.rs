@@ -26,6 +26,7 @@ macro_rules! example {
 }
 
 example!(conjugate_gradients, "conjugate_gradients.rs");
+example!(hash_table, "hash_table.rs");
 example!(heat, "heat.rs");
 example!(sample_sort, "sample_sort.rs");
 example!(task_farm, "task_farm.rs");

@@ -9,6 +9,7 @@ mod objects;
 mod operations;
 mod p2p;
 mod soundness;
+mod windows;
 
 use rmpi::{ErrorClass, Result};
 
