@@ -65,11 +65,23 @@ impl Context {
 
     pub const WORLD: Self = Self(0);
     pub const SELF: Self = Self(1 << Self::PLANE_BITS);
+    /// Where hosts compare their clocks for a trace.
+    pub(crate) const CLOCKS: Self = Self(2 << Self::PLANE_BITS).plane(7);
     /// Serial numbers below this are kept for fixed contexts.
     pub(crate) const FIRST_SERIAL: u64 = 16;
 
     pub(crate) fn made_by(maker: Peer, serial: u64) -> Self {
         Self(u64::from(maker.0) << Self::MAKER_SHIFT | serial << Self::PLANE_BITS)
+    }
+
+    /// The rank that made it, and that rank's serial number for it.
+    pub(crate) fn origin(self) -> (Peer, u64) {
+        let serial = (self.0 % (1 << Self::MAKER_SHIFT)) >> Self::PLANE_BITS;
+        (Peer((self.0 >> Self::MAKER_SHIFT) as u32), serial)
+    }
+
+    pub(crate) fn plane_number(self) -> u8 {
+        (self.0 & Self::PLANE_MASK) as u8
     }
 
     /// One of the eight contexts that come with each fresh one. Plane 0 is the program's own.

@@ -3,6 +3,7 @@
 
 mod coll;
 mod comm;
+mod diagnosis;
 mod engine;
 mod error;
 mod ids;
@@ -19,8 +20,8 @@ pub use comm::{
 pub use error::{Error, ErrorClass, Result};
 pub use ids::{Context, Rank, Tag};
 pub use p2p::{
-    Channel, Completer, Completion, Members, Message, Mode, Partitioned, Persistent, Request, SendBuffer, State, Status,
-    Turn,
+    Channel, Completer, Completion, Members, Message, Mode, Partitioned, Persistent, Request,
+    SendBuffer, State, Status, Turn,
 };
 pub use rmpi_transport::shm::{Allocation, Segment, Ticket};
 pub use rmpi_transport::{Direction, Peer};

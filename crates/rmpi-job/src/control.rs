@@ -11,6 +11,7 @@ use rustix::net::RecvFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, Frames};
+use crate::diagnosis::Testimony;
 use crate::error::{JobError, Result};
 use crate::inherited;
 
@@ -22,11 +23,17 @@ pub const VERSION: u32 = 1;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum RankMessage {
     /// The first message, answered by [`LauncherMessage::Welcome`].
-    Hello { version: u32 },
+    Hello {
+        version: u32,
+    },
     /// A line for the user, shown once however many ranks send it.
     Notice(String),
     /// Ends the job with this status.
-    Abort { status: i32, reason: String },
+    Abort {
+        status: i32,
+        reason: String,
+    },
+    Testimony(Testimony),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,6 +42,10 @@ pub enum LauncherMessage {
     /// With `keep_going`: this rank has died, and the job goes on without it.
     RankFailed {
         rank: u32,
+    },
+    /// Asks for a [`Testimony::Portrait`].
+    Portray {
+        round: u64,
     },
 }
 

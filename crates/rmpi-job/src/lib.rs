@@ -5,6 +5,7 @@
 
 pub mod codec;
 pub mod control;
+pub mod diagnosis;
 mod error;
 mod inherited;
 mod job;

@@ -6,12 +6,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::check::check;
 use super::team::CollectiveCall;
 use super::{Collective, dispatch, hierarchy, inter, neighborhood};
+use crate::diagnosis::Agreement;
 use crate::{Comm, Error, ErrorClass, Request, Result, Status, Tag};
 
 impl Comm {
     /// Runs a collective to its end. The other ranks must use this form too.
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        let call = self.venue().call(self.enter(collective, None)?);
+        let tag = self.enter(collective, None)?;
+        if let Some(agreement) = self.agreement(collective, tag) {
+            self.runtime().block_on(agreement.reach());
+        }
+        let call = self.venue().call(tag);
         let venue = self.venue();
         let is_on_one_host = !self.is_inter() && venue.hosts().is_one();
         if !(is_on_one_host && venue.area.run(&venue.everyone(&call), collective)) {
@@ -46,7 +51,13 @@ impl Comm {
         collective: Collective,
     ) -> Result<impl Future<Output = Result<()>> + Send + 'static + use<>> {
         let (comm, tag) = (self.clone(), self.enter(&collective, None)?);
-        Ok(async move { comm.execute_tagged(tag, &collective).await })
+        let agreement = self.agreement(&collective, tag);
+        Ok(async move {
+            if let Some(agreement) = agreement {
+                Box::pin(agreement.reach()).await;
+            }
+            comm.execute_tagged(tag, &collective).await
+        })
     }
 
     /// Makes a collective that can be started again and again. Ranks prepare theirs in the same
@@ -70,6 +81,15 @@ impl Comm {
         }
         check(self, collective)?;
         Ok(self.venue().next_tag())
+    }
+
+    /// Under `--check`, what must be reached before the collective runs.
+    #[inline]
+    fn agreement(&self, collective: &Collective, tag: Tag) -> Option<Box<Agreement>> {
+        self.runtime().settings().check.then(|| {
+            let (channel, tag) = self.venue().beside(tag);
+            Agreement::new(self, collective, channel, tag)
+        })
     }
 
     fn spawn(&self, work: impl Future<Output = Result<()>> + Send + 'static) -> Request {

@@ -108,6 +108,11 @@ impl Venue {
         CollectiveCall::new(&self.channel, tag)
     }
 
+    /// Where to talk about the ordinary collective with this tag, unheard by it.
+    pub fn beside(&self, tag: Tag) -> (&Channel, Tag) {
+        (&self.channel, Tag(tag.0 + 2 * TAG_CYCLE as i32))
+    }
+
     /// The processes, by place.
     pub fn members(&self) -> &Members {
         &self.members

@@ -22,7 +22,7 @@ use crate::{Channel, Context, Error, ErrorClass, Members, Rank, Result, Runtime}
 /// The plane of a context on which collectives talk. The program's own messages use plane 0.
 pub(crate) const COLLECTIVE_PLANE: u8 = 1;
 /// The plane of constructors that only some ranks call, and that the program's tags keep apart.
-const CONSTRUCTION_PLANE: u8 = 2;
+pub(crate) const CONSTRUCTION_PLANE: u8 = 2;
 /// The plane of agreements, which a revocation spares.
 const RECOVERY_PLANE: u8 = 3;
 

@@ -169,6 +169,11 @@ impl Protocol {
             Frame::Throttle => self.peers.get(from).set_throttled_by_peer(true),
             Frame::Resume => self.peers.get(from).set_throttled_by_peer(false),
             Frame::Revoke(context) => self.hear_revocation(from, context),
+            Frame::Stamp { send, stamp } => {
+                if let Some(checker) = self.checker() {
+                    checker.stamp_arrived(from, send, stamp);
+                }
+            }
         }
         Some(())
     }

@@ -6,6 +6,7 @@ mod early;
 mod failure;
 mod links;
 mod matching;
+mod observation;
 mod operations;
 mod outbox;
 mod payload;
@@ -26,6 +27,7 @@ use failure::Trouble;
 pub use links::{LinkId, Links};
 use matching::Posted;
 pub use matching::{Key, Order};
+pub use observation::Observers;
 pub use operations::{OperationId, Operations, Started};
 use peers::Peers;
 pub use receive::Senders;
@@ -70,6 +72,8 @@ pub struct Protocol {
     /// Set when the last posted receive has just ended.
     satisfied: bool,
     trouble: Trouble,
+    /// Set if the job is checked or recorded.
+    pub observers: Option<Box<Observers>>,
     revocations: Revocations,
 }
 
@@ -99,6 +103,7 @@ impl Engine {
             polled_link: LinkId::default(),
             satisfied: false,
             trouble: Trouble::default(),
+            observers: None,
             revocations: Revocations::default(),
         };
         Self {

@@ -75,8 +75,8 @@ pub struct Operation {
     pub moved: usize,
     /// Whether the service thread is to keep it moving while the program computes.
     pub attended: bool,
-    detached: bool,
-    outcome: Result<Status>,
+    pub(super) detached: bool,
+    pub(super) outcome: Result<Status>,
     pub rare: Option<Box<Rare>>,
 }
 
@@ -216,6 +216,9 @@ impl Protocol {
     pub fn take(&mut self, id: OperationId) -> Option<Result<Status>> {
         if !self.operations.is_done(id) {
             return None;
+        }
+        if self.observers.is_some() {
+            self.observe_take(id);
         }
         let buffer = mem::replace(&mut self.operations[id].buffer, Buffer::empty());
         if buffer.is_kept_alive() {

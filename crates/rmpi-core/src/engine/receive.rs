@@ -1,6 +1,7 @@
 //! The start of a receive, and what follows once it has matched.
 
 use rmpi_datatype::Buffer;
+use rmpi_job::diagnosis::Role;
 use rmpi_transport::{Direction, Peer, RemoteKey, Token, Transfer};
 
 use super::early::{Contents, Envelope};
@@ -70,7 +71,10 @@ impl Engine {
         {
             return Started::Ended(Err(error));
         }
-        let started = match self.protocol.copy_out(key, &envelope, buffer) {
+        // Observers follow a receive by its operation.
+        let is_direct = self.protocol.observers.is_none();
+        let copied = is_direct.then(|| self.protocol.copy_out(key, &envelope, buffer));
+        let started = match copied.flatten() {
             Some(outcome) => Started::Ended(outcome),
             None => {
                 let senders = Senders::One(envelope.from);
@@ -139,6 +143,9 @@ impl Protocol {
             .insert(Operation::new(stage, buffer, pattern, peer));
         if let Senders::AnyOf(members) = senders {
             self.operations[id].rare().any_of = Some(members.clone());
+        }
+        if self.observers.is_some() {
+            self.observe_start(id, Role::Receive);
         }
         id
     }
@@ -212,6 +219,9 @@ impl Protocol {
         operation.partner = send;
         operation.wanted = size.min(operation.buffer.bytes());
         let wanted = operation.wanted;
+        if self.observers.is_some() {
+            self.observe_match(receive);
+        }
         match remote {
             _ if wanted == 0 => self.end_fetch(receive),
             Some((link, key)) if self.peers.get(from).failure.is_none() => {

@@ -29,6 +29,21 @@ impl Engine {
         mode: Mode,
         urgency: Urgency,
     ) -> Result<Option<OperationId>> {
+        match self.protocol.observers {
+            None => self.send_unobserved(buffer, to, key, mode, urgency),
+            Some(_) => self.send_observed(buffer, to, key, mode, urgency),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn send_unobserved(
+        &mut self,
+        buffer: &Buffer,
+        to: Peer,
+        key: Key,
+        mode: Mode,
+        urgency: Urgency,
+    ) -> Result<Option<OperationId>> {
         let size = buffer.bytes();
         if self.protocol.trouble.exists() {
             self.protocol.check_send(to, key)?;
@@ -127,7 +142,13 @@ impl Engine {
 }
 
 impl Protocol {
-    fn new_send(&mut self, buffer: &Buffer, to: Peer, key: Key, stage: Stage) -> OperationId {
+    pub(super) fn new_send(
+        &mut self,
+        buffer: &Buffer,
+        to: Peer,
+        key: Key,
+        stage: Stage,
+    ) -> OperationId {
         let mut operation = Operation::new(stage, buffer.clone(), key, to);
         operation.attended = true;
         self.operations.attended += 1;

@@ -8,6 +8,7 @@ use rmpi_transport::{Head, RemoteKey};
 
 use super::{Key, OperationId};
 use crate::Context;
+use crate::diagnosis::TypeStamp;
 
 const KIND_SHIFT: u32 = 56;
 
@@ -41,6 +42,11 @@ pub enum Frame {
     Resume,
     /// Nobody may use the context any more.
     Revoke(Context),
+    /// Under `--check`: the types of the offer that follows.
+    Stamp {
+        send: OperationId,
+        stamp: TypeStamp,
+    },
 }
 
 impl Frame {
@@ -65,6 +71,13 @@ impl Frame {
             Self::Throttle => (7, [0; 2]),
             Self::Resume => (8, [0; 2]),
             Self::Revoke(context) => (9, [context.to_bits(), 0]),
+            Self::Stamp { send, stamp } => (
+                10,
+                [
+                    stamp.hash,
+                    u64::from(stamp.element) << 32 | u64::from(send.0),
+                ],
+            ),
         };
         Head([first, second | kind << KIND_SHIFT])
     }
@@ -90,6 +103,13 @@ impl Frame {
             7 => Self::Throttle,
             8 => Self::Resume,
             9 => Self::Revoke(Context::from_bits(first)),
+            10 => Self::Stamp {
+                send: OperationId(second as u32),
+                stamp: TypeStamp {
+                    hash: first,
+                    element: (second >> 32) as u8,
+                },
+            },
             _ => return None,
         })
     }

@@ -61,6 +61,7 @@ impl SendBuffer {
         }
         let send = channel.isend(&Buffer::from_vec(data.to_vec()), to, tag, Mode::Standard)?;
         channel.runtime().release_held_output();
+        send.excuse_from_checks();
         held.bytes += bytes;
         held.sends.push_back((send, bytes));
         Ok(())

@@ -2,6 +2,7 @@
 
 use rmpi_datatype::Buffer;
 
+use crate::diagnosis::Subject;
 use crate::engine::{Claimed, Key, Order, Started};
 use crate::{Channel, Rank, Request, Result, Runtime, Status, Tag};
 
@@ -57,8 +58,7 @@ impl Drop for Message {
 
 impl Channel {
     pub fn probe(&self, from: Rank, tag: Tag) -> Result<Status> {
-        self.runtime()
-            .wait_for_some(|| self.peek(from, tag).transpose())
+        self.look_until_found(from, tag, Self::peek)
     }
 
     pub fn iprobe(&self, from: Rank, tag: Tag) -> Result<Option<Status>> {
@@ -73,8 +73,7 @@ impl Channel {
     }
 
     pub fn mprobe(&self, from: Rank, tag: Tag) -> Result<Message> {
-        self.runtime()
-            .wait_for_some(|| self.claim(from, tag).transpose())
+        self.look_until_found(from, tag, Self::claim)
     }
 
     pub fn improbe(&self, from: Rank, tag: Tag) -> Result<Option<Message>> {
@@ -123,6 +122,21 @@ impl Channel {
             runtime,
             claimed: Some(claimed),
         }))
+    }
+
+    #[inline]
+    fn look_until_found<T>(
+        &self,
+        from: Rank,
+        tag: Tag,
+        look: impl Fn(&Self, Rank, Tag) -> Result<Option<T>>,
+    ) -> Result<T> {
+        let subject = Subject::Message(
+            Key::new(self.context(), from, tag),
+            self.destinations().get(from.index()),
+        );
+        self.runtime()
+            .wait_about(subject, || look(self, from, tag).transpose())
     }
 
     /// Calls `look` whenever a matching message may have arrived, until it finds one.

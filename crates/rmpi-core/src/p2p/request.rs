@@ -47,7 +47,21 @@ impl Request {
     pub fn outcome(&self) -> Option<Result<Status>> {
         match &self.state {
             Started::Ended(outcome) => Some(outcome.clone()),
-            Started::Running(id) => self.runtime.engine().protocol.operations.outcome(*id),
+            Started::Running(id) => {
+                let outcome = self.runtime.engine().protocol.operations.outcome(*id)?;
+                self.excuse_from_checks();
+                Some(outcome)
+            }
+        }
+    }
+
+    /// `--check` stops watching its buffer, and no longer expects a wait for it.
+    #[inline]
+    pub(crate) fn excuse_from_checks(&self) {
+        if let Started::Running(id) = self.state
+            && self.runtime.settings().check
+        {
+            self.runtime.engine().protocol.observe_end(id);
         }
     }
 

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::panic::Location;
 
 use super::Runtime;
+use crate::diagnosis::Timing;
 
 /// Where a call was made.
 #[derive(Clone, Copy, Debug)]
@@ -33,12 +34,19 @@ impl Call {
 
 /// Lives as long as the call.
 #[must_use]
-pub struct CallGuard(PhantomData<*const ()>);
+pub struct CallGuard {
+    _timing: Option<Timing>,
+    _stays_on_its_thread: PhantomData<*const ()>,
+}
 
 impl Runtime {
     #[inline]
     pub fn enter(&'static self, name: &'static str, site: Site) -> CallGuard {
         LATEST.set(Call { name, site });
-        CallGuard(PhantomData)
+        let recorder = self.diagnosis.recorder.as_ref();
+        CallGuard {
+            _timing: recorder.and_then(|recorder| recorder.time(name)),
+            _stays_on_its_thread: PhantomData,
+        }
     }
 }

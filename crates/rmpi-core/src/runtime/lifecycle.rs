@@ -10,6 +10,7 @@ use super::Runtime;
 use super::lock::BiasedLock;
 use super::manners::Manners;
 use super::wait::Dormitory;
+use crate::diagnosis::Diagnosis;
 use crate::engine::{Engine, Links};
 use crate::{Context, Error, ErrorClass, Rank, Result};
 
@@ -51,8 +52,11 @@ impl Runtime {
             .and_then(Dormitory::new)
             .map_err(failed)?;
         engine.lock().links = links;
+        let (diagnosis, observers) = Diagnosis::for_job(job);
+        engine.lock().protocol.observers = observers;
         job.fence()?;
         let runtime = Self {
+            diagnosis,
             job: Some(job),
             manners,
             dormitory,
@@ -60,6 +64,7 @@ impl Runtime {
         };
         let runtime: &'static Self = Box::leak(Box::new(runtime));
         runtime.start_service().map_err(failed)?;
+        runtime.begin_diagnosis();
         Ok(runtime)
     }
 
@@ -91,6 +96,7 @@ impl Runtime {
             manners: Default::default(),
             dormitory: Default::default(),
             service: Default::default(),
+            diagnosis: Default::default(),
             pause: None,
             held_output: AtomicBool::new(false),
             next_context: AtomicU64::new(Context::FIRST_SERIAL),
@@ -103,12 +109,14 @@ impl Runtime {
         if !self.engine().protocol.begin_closing() {
             return Ok(());
         }
+        self.note_finalizing();
         self.wait_until(|| !self.engine().has_output());
         let met = self.job.map(|job| {
             // Sends that nobody waited for may still be asked for their payload.
             self.hand_over();
             job.fence()
         });
+        self.end_diagnosis();
         self.stop_service();
         self.report_counts();
         self.engine().close();

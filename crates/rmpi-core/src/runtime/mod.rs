@@ -25,6 +25,7 @@ pub(crate) use tasks::Driver;
 use tasks::Tasks;
 use wait::Dormitory;
 
+use crate::diagnosis::Diagnosis;
 use crate::engine::Engine;
 use crate::{Context, Result};
 
@@ -39,6 +40,7 @@ pub struct Runtime {
     manners: Manners,
     dormitory: Dormitory,
     service: Service,
+    pub(crate) diagnosis: Diagnosis,
     /// In a simulation, what a blocked call does in place of spinning or sleeping.
     pause: Option<Box<dyn Fn() + Send + Sync>>,
     /// Whether a transport may hold a frame that a wait should send on its way.

@@ -254,6 +254,7 @@ impl Steward {
     fn obey(&self, message: LauncherMessage) {
         match message {
             LauncherMessage::Welcome(_) => {}
+            LauncherMessage::Portray { round } => self.runtime.send_portrait(round),
             LauncherMessage::RankFailed { rank } => {
                 let mut engine = self.runtime.engine();
                 // What it sent before it died is still to be received.

@@ -9,6 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::tasks::{self, Which};
 use super::{Locked, Runtime};
+use crate::diagnosis::{Subject, Vigil};
 use crate::engine::{Bell, OperationId};
 use crate::{Result, Status};
 
@@ -77,6 +78,18 @@ struct Idleness {
     since: Option<Instant>,
     next_chores: Duration,
     asleep_since: Option<Instant>,
+    vigil: Option<Vigil>,
+    subject: Subject,
+}
+
+impl Idleness {
+    #[inline]
+    fn about(subject: Subject) -> Self {
+        Self {
+            subject,
+            ..Self::default()
+        }
+    }
 }
 
 impl Runtime {
@@ -116,8 +129,18 @@ impl Runtime {
     }
 
     #[inline]
-    pub(crate) fn wait_for_some<T>(&'static self, mut look: impl FnMut() -> Option<T>) -> T {
-        let mut idleness = Idleness::default();
+    pub(crate) fn wait_for_some<T>(&'static self, look: impl FnMut() -> Option<T>) -> T {
+        self.wait_about(Subject::Unknown, look)
+    }
+
+    /// [`Runtime::wait_for_some`], with what a hang report is to say of it.
+    #[inline]
+    pub(crate) fn wait_about<T>(
+        &'static self,
+        subject: Subject,
+        mut look: impl FnMut() -> Option<T>,
+    ) -> T {
+        let mut idleness = Idleness::about(subject);
         let mut epoch = None;
         loop {
             if let Some(found) = look() {
@@ -159,7 +182,7 @@ impl Runtime {
         mut engine: Locked<'static>,
         id: OperationId,
     ) -> Result<Status> {
-        let mut idleness = Idleness::default();
+        let mut idleness = Idleness::about(Subject::Operation(id));
         loop {
             let idle_turns = match engine.protocol.operations.is_done(id) && !engine.may_hold_output
             {
@@ -191,7 +214,7 @@ impl Runtime {
     fn rest(&'static self, idleness: &mut Idleness, idle_turns: Option<u32>, epoch: u64) {
         let ran_tasks = self.tasks.run(Which::All);
         match idle_turns.filter(|_| !ran_tasks) {
-            None => *idleness = Idleness::default(),
+            None => *idleness = Idleness::about(idleness.subject),
             Some(turns) => {
                 idleness.turns += turns;
                 let polite =
@@ -204,7 +227,7 @@ impl Runtime {
     }
 
     #[inline(never)]
-    fn idle(&self, idleness: &mut Idleness, epoch: u64) {
+    fn idle(&'static self, idleness: &mut Idleness, epoch: u64) {
         idleness.turns = 0;
         if let Some(pause) = &self.pause {
             return pause();
@@ -218,6 +241,7 @@ impl Runtime {
             || (polite || chores_due) && self.manners.take_early_sleep()
         {
             let asleep = now - *idleness.asleep_since.get_or_insert(now);
+            self.note_nap(&mut idleness.vigil, idleness.subject, asleep);
             self.sleep(asleep, epoch)
         } else {
             if polite || chores_due {
@@ -229,7 +253,7 @@ impl Runtime {
             }
         };
         if active {
-            *idleness = Idleness::default();
+            *idleness = Idleness::about(idleness.subject);
         }
     }
 

@@ -87,6 +87,22 @@ settings! {
     /// The GID to send from. Empty finds a routable one.
     verbs_gid_index: Option<u32> = "", "btl_openib_gid_index";
 
+    // Diagnosis
+
+    /// Look for mistakes that would otherwise show only at scale or on another MPI.
+    check: bool = "false";
+    /// Print where each rank's time went, and write a page with that and the traffic.
+    profile: bool = "false";
+    /// The file for the page that `profile` writes.
+    profile_page: String = "rmpi-profile.html";
+    /// A file for a timeline of the job, which Perfetto opens.
+    trace: String = "";
+    /// The most events that a rank adds to the timeline.
+    trace_events: u64 = "1M";
+    /// End a job in which every rank waits for another. Otherwise it is reported and left alive,
+    /// for a debugger.
+    end_deadlock: bool = "true";
+
     // The launcher
 
     /// The command that reaches another host, called as `AGENT HOST COMMAND`. Empty means `srun`

@@ -1,0 +1,224 @@
+//! `--check` for point-to-point: types that differ, send buffers that change, and leftovers.
+//!
+//! The engine makes each of the program's sends synchronous under it, and puts a [`TypeStamp`] ahead
+//! of the offer.
+
+use std::hash::{DefaultHasher, Hasher};
+
+use rmpi_datatype::{Buffer, Builtin};
+use rmpi_job::Job;
+use rmpi_job::diagnosis::{CallSite, Exchange, Finding, Role};
+use rmpi_transport::Peer;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{call_site, report};
+use crate::engine::OperationId;
+
+/// A mistake in a loop is reported once for its place, and leftovers only up to this many.
+const MOST_LEFTOVERS: usize = 8;
+
+/// The types of a message's elements, small enough for a frame's head.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TypeStamp {
+    /// The hash of the signature, or 0 for untyped bytes, which match anything.
+    pub hash: u64,
+    /// The index of the one predefined type that all elements have, if there is one.
+    pub element: u8,
+}
+
+impl TypeStamp {
+    /// Of the first `bytes` of the buffer.
+    pub fn of(buffer: &Buffer, bytes: usize) -> TypeStamp {
+        let datatype = buffer.datatype();
+        let hash = match datatype.signature(bytes) {
+            Some(signature) if signature.has_untyped_bytes() => 0,
+            Some(signature) => signature.hash(),
+            // The bytes end inside an element, which no sender's do.
+            None => u64::MAX,
+        };
+        let element = datatype.element().map_or(u8::MAX, |element| element as u8);
+        TypeStamp { hash, element }
+    }
+
+    pub fn fits(self, other: TypeStamp) -> bool {
+        self.hash == other.hash || self.hash == 0 || other.hash == 0
+    }
+
+    pub fn name(self) -> String {
+        let element = Builtin::ALL.get(usize::from(self.element));
+        element.map_or("mixed types".into(), |element| {
+            format!("{element:?}").to_lowercase()
+        })
+    }
+}
+
+/// An operation of the program that it has not yet seen end.
+struct Open {
+    exchange: Exchange,
+    call: CallSite,
+    /// Of a send's payload, at its start.
+    digest: Option<u64>,
+}
+
+pub struct Checker {
+    job: &'static Job,
+    open: FxHashMap<u32, Open>,
+    stamps: FxHashMap<(Peer, u32), TypeStamp>,
+    reported: FxHashSet<CallSite>,
+}
+
+impl Checker {
+    pub fn new(job: &'static Job) -> Checker {
+        Checker {
+            job,
+            open: FxHashMap::default(),
+            stamps: FxHashMap::default(),
+            reported: FxHashSet::default(),
+        }
+    }
+
+    pub fn started(&mut self, id: OperationId, exchange: Exchange, buffer: &Buffer) {
+        let digest = (exchange.role == Role::Send).then(|| digest(buffer));
+        let call = call_site();
+        self.open.insert(
+            id.0,
+            Open {
+                exchange,
+                call,
+                digest,
+            },
+        );
+    }
+
+    pub fn stamp_arrived(&mut self, from: Peer, send: OperationId, stamp: TypeStamp) {
+        self.stamps.insert((from, send.0), stamp);
+    }
+
+    /// `receive` has matched the `bytes` that `from` offers as `send`.
+    pub fn matched(
+        &mut self,
+        receive: OperationId,
+        into: &Buffer,
+        from: Peer,
+        send: OperationId,
+        bytes: usize,
+    ) {
+        let (Some(sent), Some(open)) = (
+            self.stamps.remove(&(from, send.0)),
+            self.open.get(&receive.0),
+        ) else {
+            return;
+        };
+        let expected = TypeStamp::of(into, bytes);
+        if !sent.fits(expected) {
+            let deed = format!(
+                "{from} sends {bytes} bytes of {}, and rank {} receives them as {}",
+                sent.name(),
+                self.job.rank(),
+                expected.name()
+            );
+            let call = open.call.clone();
+            self.report_once("the types of a send and its receive differ", deed, call);
+        }
+    }
+
+    /// The program learns that the operation has ended. Without a buffer, it had let go of it before.
+    pub fn ended(&mut self, id: OperationId, buffer: Option<&Buffer>) {
+        if let Some(open) = self.open.remove(&id.0)
+            && let (Some(before), Some(buffer)) = (open.digest, buffer)
+            && digest(buffer) != before
+        {
+            let deed = format!(
+                "rank {} started {}",
+                self.job.rank(),
+                describe(&open.exchange)
+            );
+            self.report_once(
+                "a send buffer was changed before its send had ended",
+                deed,
+                open.call,
+            );
+        }
+    }
+
+    pub fn report_leftovers(
+        &mut self,
+        is_detached: impl Fn(OperationId) -> bool,
+        unreceived: &[Exchange],
+    ) {
+        let me = self.job.rank();
+        let open = std::mem::take(&mut self.open).into_iter();
+        let mut open: Vec<_> = open
+            .filter(|(id, _)| !is_detached(OperationId(*id)))
+            .collect();
+        open.sort_unstable_by_key(|(id, _)| *id);
+        for (_, Open { exchange, call, .. }) in open {
+            let deed = format!("rank {me} started {}", describe(&exchange));
+            self.report_once(
+                "a request is left over at the end: it was never waited for",
+                deed,
+                call,
+            );
+        }
+        let messages = unreceived
+            .iter()
+            .filter(|message| message.role == Role::Receive);
+        for message in messages.take(MOST_LEFTOVERS) {
+            let summary = format!(
+                "a message is left over at the end: rank {me} never received {} bytes from {}",
+                message.bytes,
+                address(message)
+            );
+            report(
+                self.job,
+                Finding {
+                    summary,
+                    evidence: Vec::new(),
+                    is_fatal: false,
+                },
+            );
+        }
+    }
+
+    fn report_once(&mut self, summary: &str, deed: String, call: CallSite) {
+        if self.reported.insert(call.clone()) {
+            let (summary, evidence) = (summary.into(), vec![(deed, call)]);
+            report(
+                self.job,
+                Finding {
+                    summary,
+                    evidence,
+                    is_fatal: false,
+                },
+            );
+        }
+    }
+}
+
+fn describe(exchange: &Exchange) -> String {
+    match exchange.role {
+        Role::Send => format!("a send to {}", address(exchange)),
+        _ => format!("a receive from {}", address(exchange)),
+    }
+}
+
+fn address(exchange: &Exchange) -> String {
+    let peer = exchange
+        .peer
+        .map_or("any rank".into(), |peer| format!("rank {peer}"));
+    let tag = exchange
+        .tag
+        .map_or("any tag".into(), |tag| format!("tag {tag}"));
+    format!("{peer} with {tag} on {}", exchange.communicator)
+}
+
+fn digest(buffer: &Buffer) -> u64 {
+    const PIECE: usize = 4096;
+    let (mut hasher, mut piece) = (DefaultHasher::new(), [0; PIECE]);
+    for offset in (0..buffer.bytes()).step_by(PIECE) {
+        let piece = &mut piece[..PIECE.min(buffer.bytes() - offset)];
+        buffer.pack(offset, piece);
+        hasher.write(piece);
+    }
+    hasher.finish()
+}

@@ -1,0 +1,205 @@
+//! Times calls and counts messages for `--profile`, and keeps the timeline for `--trace`.
+
+use std::cell::Cell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use rmpi_job::Job;
+use rmpi_job::diagnosis::{CallTotal, Event, EventKind, Profile, Testimony, TrafficTotal};
+use rmpi_transport::Peer;
+use rustc_hash::FxHashMap;
+
+use super::clocks::now;
+use super::testify;
+use crate::engine::{Key, OperationId};
+use crate::{Context, Status};
+
+const EVENTS_PER_BATCH: usize = 16 << 10;
+
+static THREADS: AtomicU32 = AtomicU32::new(0);
+
+thread_local! {
+    static THREAD: u32 = THREADS.fetch_add(1, Relaxed);
+    /// A call that another makes, or that a callback makes, counts as part of the outer one.
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
+}
+
+#[derive(Default)]
+struct Log {
+    /// Set between joining the job and finalizing.
+    began: Option<u64>,
+    calls: Vec<CallTotal>,
+    places: FxHashMap<&'static str, usize>,
+    traffic: FxHashMap<Peer, TrafficTotal>,
+    /// How many more events the timeline takes.
+    room: u64,
+    events: Vec<Event>,
+    /// By operation.
+    receives: FxHashMap<u32, Context>,
+    /// How many messages have been sent, or received, with each address.
+    turns: FxHashMap<(Key, Peer, bool), u64>,
+}
+
+pub struct Recorder {
+    job: &'static Job,
+    log: Mutex<Log>,
+}
+
+/// A call in progress, which is recorded when this is dropped.
+pub struct Timing {
+    recorder: &'static Recorder,
+    name: &'static str,
+    start: u64,
+}
+
+impl Drop for Timing {
+    #[cold]
+    fn drop(&mut self) {
+        IS_IN_CALL.set(false);
+        self.recorder
+            .called(self.name, self.start, now() - self.start);
+    }
+}
+
+impl Recorder {
+    pub fn for_job(job: &'static Job) -> Option<Recorder> {
+        let settings = job.settings();
+        let traces = !settings.trace.is_empty();
+        if !(settings.profile || traces) {
+            return None;
+        }
+        if job.control().is_none() {
+            job.notice("profile and trace are ignored: only rmpirun collects them");
+            return None;
+        }
+        let room = if traces { settings.trace_events } else { 0 };
+        let log = Mutex::new(Log {
+            room,
+            ..Log::default()
+        });
+        Some(Recorder { job, log })
+    }
+
+    pub fn begin(&self) {
+        self.log().began = Some(now());
+    }
+
+    pub fn end(&self) {
+        self.flush();
+        self.log().began = None;
+    }
+
+    #[cold]
+    pub fn time(&'static self, name: &'static str) -> Option<Timing> {
+        (!IS_IN_CALL.replace(true)).then(|| Timing {
+            recorder: self,
+            name,
+            start: now(),
+        })
+    }
+
+    fn called(&self, name: &'static str, start: u64, nanoseconds: u64) {
+        let log = &mut *self.log();
+        let place = *log.places.entry(name).or_insert_with(|| {
+            log.calls.push(CallTotal {
+                name: name.into(),
+                ..CallTotal::default()
+            });
+            log.calls.len() - 1
+        });
+        log.calls[place].count += 1;
+        log.calls[place].nanoseconds += nanoseconds;
+        let name = place as u32;
+        self.note(log, start, EventKind::Call { name, nanoseconds });
+    }
+
+    pub fn sent(&self, key: Key, to: Peer, bytes: usize) {
+        let log = &mut *self.log();
+        if log.began.is_none() {
+            return;
+        }
+        let total = log.traffic.entry(to).or_default();
+        total.to = to.0;
+        total.messages += 1;
+        total.bytes += bytes as u64;
+        if let Some(message) = log.number(key, to, true) {
+            self.note(log, now(), EventKind::Sent { message });
+        }
+    }
+
+    pub fn expect(&self, receive: OperationId, context: Context) {
+        self.log().receives.insert(receive.0, context);
+    }
+
+    /// The program learns that an operation has ended. If it is a receive, that is where its arrow points.
+    pub fn ended(&self, id: OperationId, status: Option<Status>) {
+        let log = &mut *self.log();
+        let Some((context, status)) = log.receives.remove(&id.0).zip(status) else {
+            return;
+        };
+        let key = Key::new(context, status.source, status.tag);
+        if !status.cancelled
+            && let Some(message) = log.number(key, Peer(self.job.rank()), false)
+        {
+            self.note(log, now(), EventKind::Received { message });
+        }
+    }
+
+    fn note(&self, log: &mut Log, time: u64, kind: EventKind) {
+        if log.room == 0 {
+            return;
+        }
+        log.room -= 1;
+        let thread = THREAD.with(|thread| *thread);
+        log.events.push(Event { time, thread, kind });
+        if log.room == 0 {
+            let limit = self.job.settings().trace_events;
+            self.job.notice(&format!(
+                "the trace of a rank ends after {limit} events; --trace-events allows more"
+            ));
+        }
+        if log.events.len() >= EVENTS_PER_BATCH {
+            self.send_events(log);
+        }
+    }
+
+    fn send_events(&self, log: &mut Log) {
+        if !log.events.is_empty() {
+            let names = log.calls.iter().map(|call| call.name.clone()).collect();
+            let events = std::mem::take(&mut log.events);
+            testify(self.job, Testimony::Events { names, events });
+        }
+    }
+
+    /// Brings the launcher up to date.
+    pub fn flush(&self) {
+        let log = &mut *self.log();
+        let Some(began) = log.began else { return };
+        let profile = Profile {
+            nanoseconds: now() - began,
+            calls: log.calls.clone(),
+            traffic: log.traffic.values().copied().collect(),
+        };
+        testify(self.job, Testimony::Profile(profile));
+        self.send_events(log);
+    }
+
+    fn log(&self) -> MutexGuard<'_, Log> {
+        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Log {
+    /// Messages with one address keep their order, so both ends can number them without a word.
+    fn number(&mut self, key: Key, receiver: Peer, is_sent: bool) -> Option<u64> {
+        if self.room == 0 || key.context().plane_number() != 0 {
+            return None;
+        }
+        let turn = self.turns.entry((key, receiver, is_sent)).or_default();
+        *turn += 1;
+        let mut hasher = DefaultHasher::new();
+        (key, receiver, *turn).hash(&mut hasher);
+        Some(hasher.finish())
+    }
+}

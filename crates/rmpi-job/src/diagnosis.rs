@@ -1,0 +1,210 @@
+//! What ranks tell `rmpirun` so that it can explain a hung, faulty or slow job.
+//!
+//! Ranks are always those of the job, whatever the communicator. Times are nanoseconds on the
+//! monotonic clock of the rank's host.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Testimony {
+    /// The rank has waited for long, or has finalized. It says so again only after a portrait has
+    /// shown it not to be stuck, so a healthy job is never asked anything.
+    Idle,
+    Portrait(Box<Portrait>),
+    Finding(Finding),
+    /// Replaces the rank's earlier one.
+    Profile(Profile),
+    /// Continues the rank's timeline. An event's name is an index into `names`.
+    Events {
+        names: Vec<String>,
+        events: Vec<Event>,
+    },
+    /// One instant, on the clock of the rank's host and on that of rank 0's.
+    Clock {
+        local: u64,
+        reference: u64,
+    },
+}
+
+/// Where the program made a call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Place {
+    /// A file and a line.
+    Source(String),
+    /// An address within an executable or a library.
+    Code {
+        object: PathBuf,
+        address: u64,
+    },
+    Unknown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallSite {
+    pub name: String,
+    pub place: Place,
+}
+
+impl fmt::Display for CallSite {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(&self.name)?;
+        match &self.place {
+            Place::Source(line) => write!(out, " at {line}"),
+            Place::Code { object, address } => write!(out, " at {}+{address:#x}", object.display()),
+            Place::Unknown => Ok(()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Communicator {
+    World,
+    Alone,
+    /// The `number`th that `maker` has named, counting from 1.
+    Made {
+        maker: u32,
+        number: u64,
+    },
+}
+
+impl fmt::Display for Communicator {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::World => out.write_str("MPI_COMM_WORLD"),
+            Self::Alone => out.write_str("MPI_COMM_SELF"),
+            Self::Made { maker, number } => write!(out, "communicator {maker}:{number}"),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Role {
+    Send,
+    Receive,
+    /// A send or a receive inside a collective.
+    Collective,
+}
+
+/// One end of a message. `None` is a wildcard.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Exchange {
+    pub role: Role,
+    pub peer: Option<u32>,
+    pub tag: Option<i32>,
+    pub communicator: Communicator,
+    pub bytes: u64,
+}
+
+/// A thread that sleeps in a blocking call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wait {
+    /// Lasts only while nothing happens in the rank.
+    pub id: u64,
+    /// How often the thread has looked again, and gone back to sleep.
+    pub naps: u64,
+    pub call: CallSite,
+    /// Set if the call waits for just one message.
+    pub awaited: Option<Exchange>,
+}
+
+/// A rank at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Portrait {
+    /// The launcher's number for the question that this answers.
+    pub round: u64,
+    pub has_finalized: bool,
+    pub waits: Vec<Wait>,
+    /// Threads that are in none of the waits, and could still call rmpi.
+    pub free_threads: u32,
+    pub frames_sent: u64,
+    pub frames_received: u64,
+    /// Whether a payload is partly sent or partly received.
+    pub is_transferring: bool,
+    /// The first few of its unmatched operations, and of the messages that it has not received.
+    pub pending: Vec<Exchange>,
+    pub unreceived: Vec<Exchange>,
+}
+
+impl Portrait {
+    /// Whether only another rank could make this one do anything.
+    pub fn is_stuck(&self) -> bool {
+        self.has_finalized || !self.waits.is_empty() && self.free_threads == 0
+    }
+}
+
+/// A mistake that `--check` has found.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Finding {
+    pub summary: String,
+    /// What was done, and in which call.
+    pub evidence: Vec<(String, CallSite)>,
+    /// Whether the job cannot go on.
+    pub is_fatal: bool,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "check: {}", self.summary)?;
+        (self.evidence.iter()).try_for_each(|(deed, call)| write!(out, "\n  {deed} in {call}"))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Profile {
+    /// Since the rank joined the job.
+    pub nanoseconds: u64,
+    pub calls: Vec<CallTotal>,
+    pub traffic: Vec<TrafficTotal>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct CallTotal {
+    pub name: String,
+    pub count: u64,
+    pub nanoseconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct TrafficTotal {
+    pub to: u32,
+    pub messages: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub time: u64,
+    /// Numbered from 0 within the rank.
+    pub thread: u32,
+    pub kind: EventKind,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum EventKind {
+    Call {
+        name: u32,
+        nanoseconds: u64,
+    },
+    /// Both ends of a message work out the same number for it.
+    Sent {
+        message: u64,
+    },
+    Received {
+        message: u64,
+    },
+}
+
+/// As in "ranks 0-3, 8". The ranks come in rising order.
+pub fn name_ranks(ranks: &[u32]) -> String {
+    let runs = ranks
+        .chunk_by(|low, high| low + 1 == *high)
+        .map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+    let noun = if ranks.len() == 1 { "rank" } else { "ranks" };
+    format!("{noun} {}", runs.collect::<Vec<_>>().join(", "))
+}
