@@ -17,4 +17,5 @@ pub use error::{JobError, Result};
 pub use job::Job;
 pub use settings::{
     Kind, Queue, QueueKind, ReceiveQueues, Setting, SettingError, Settings, TransportChoice,
+    VerbsConnect,
 };

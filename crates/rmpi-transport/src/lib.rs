@@ -9,13 +9,16 @@ mod remote_memory;
 mod resequencer;
 mod roster;
 pub mod shm;
+mod signals;
 pub mod sim;
 pub mod tcp;
+pub mod verbs;
 
 pub use contract::{Limits, Sink, Transport, TransportError, Urgency};
 pub use frame::{Body, Head, MAX_FRAME_BYTES, Packer, Peer};
 pub use remote_memory::{Access, Direction, Region, RemoteKey, Token, Transfer};
 pub use resequencer::Resequencer;
+pub use signals::with_signals_blocked;
 
 /// Ranks whose frames differ in layout or meaning refuse each other.
 pub const WIRE_VERSION: u32 = 1;

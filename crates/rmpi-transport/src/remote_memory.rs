@@ -20,6 +20,15 @@ impl Region {
         }
     }
 
+    /// The `len` bytes from `offset` on.
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Self {
+            address: self.address + offset,
+            len,
+        }
+    }
+
     #[inline]
     pub fn base(&self) -> *mut u8 {
         std::ptr::with_exposed_provenance_mut(self.address)

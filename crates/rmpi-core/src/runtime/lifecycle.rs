@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rmpi_job::{Job, Kind, Settings};
-use rmpi_transport::{Peer, Transport, shm, tcp};
+use rmpi_transport::{Peer, Transport, shm, tcp, verbs};
 
 use super::Runtime;
 use super::lock::BiasedLock;
@@ -195,8 +195,27 @@ fn open_links(job: &'static Job, ranks_on_host: usize, crowded: bool) -> Result<
     }
     let size = job.size() as usize;
     let needs_network = size > 1 && (ranks_on_host < size || !allows(Kind::SharedMemory));
+    if needs_network && allows(Kind::Verbs) {
+        open_verbs(job, &mut links)?;
+    }
     if needs_network && allows(Kind::Tcp) {
         links.add(tcp::open(job)?);
     }
     Ok(links)
+}
+
+/// Verbs that were demanded must open. Otherwise TCP serves, with a warning where a device exists.
+fn open_verbs(job: &'static Job, links: &mut Links) -> Result<()> {
+    let demanded = job.settings().transports.demands(Kind::Verbs);
+    match verbs::open(job) {
+        Ok(Some(transport)) => links.add(transport),
+        Ok(None) if demanded => return Err(verbs::why_absent(job).into()),
+        Ok(None) => links.note_absent("not verbs: no RDMA device".into()),
+        Err(why) if demanded => return Err(why.into()),
+        Err(why) => {
+            job.notice(&format!("{why}. TCP is used instead"));
+            links.note_absent(format!("not verbs: {why}"));
+        }
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use rmpi_job::{Control, LauncherMessage};
-use rmpi_transport::{Peer, TransportError};
+use rmpi_transport::{Peer, TransportError, with_signals_blocked};
 
 use super::Runtime;
 use super::tasks::Which;
@@ -55,19 +55,6 @@ impl Service {
 pub fn online_cpus() -> usize {
     // SAFETY: it has no preconditions.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1)
-}
-
-/// Runs `start` with all signals blocked, which a thread that it starts inherits.
-fn with_signals_blocked<T>(start: impl FnOnce() -> T) -> T {
-    // SAFETY: a zeroed signal set is valid, and both sets outlive the calls that use them.
-    unsafe {
-        let (mut all, mut before) = std::mem::zeroed::<(libc::sigset_t, libc::sigset_t)>();
-        libc::sigfillset(&raw mut all);
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const all, &raw mut before);
-        let started = start();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &raw const before, std::ptr::null_mut());
-        started
-    }
 }
 
 impl Runtime {

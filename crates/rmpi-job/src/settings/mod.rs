@@ -6,6 +6,7 @@ mod receive_queues;
 mod table;
 mod transports;
 mod value;
+mod verbs_connect;
 
 pub use algorithms::{Algorithm, Family, ForcedAlgorithms};
 use std::ffi::OsString;
@@ -14,6 +15,7 @@ pub use receive_queues::{Queue, QueueKind, ReceiveQueues};
 pub use table::Settings;
 pub use transports::{Kind, TransportChoice};
 pub use value::Value;
+pub use verbs_connect::VerbsConnect;
 
 /// One row of the table.
 #[derive(Debug)]

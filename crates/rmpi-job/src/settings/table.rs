@@ -2,7 +2,7 @@
 //!
 //! After changing a row, rewrite `docs/settings.md` with `make docs`.
 
-use super::{ForcedAlgorithms, ReceiveQueues, Setting, TransportChoice, Value};
+use super::{ForcedAlgorithms, ReceiveQueues, Setting, TransportChoice, Value, VerbsConnect};
 
 macro_rules! settings {
     ($($(#[doc = $help:literal])+ $name:ident: $type:ty = $default:literal $(, $alias:literal)*;)+) => {
@@ -86,6 +86,25 @@ settings! {
     verbs_if_exclude: Vec<String> = "", "btl_openib_if_exclude";
     /// The GID to send from. Empty finds a routable one.
     verbs_gid_index: Option<u32> = "", "btl_openib_gid_index";
+    /// How to connect: `rdmacm` or `direct`. Empty means RDMA CM, unless the port has no IP address
+    /// or a GID was chosen.
+    verbs_connect: Option<VerbsConnect> = "", "btl_openib_cpc_include";
+    /// The most ports that a large message is striped over, up to 4.
+    verbs_max_ports: usize = "4", "btl_openib_max_btls";
+    /// Bytes up to which a message is sent without asking first. Empty lets the device decide.
+    verbs_eager_limit: Option<usize> = "", "btl_openib_eager_limit";
+    /// The longest single request, from 1024 bytes up. Empty means the device's maximum.
+    verbs_max_message: Option<usize> = "";
+    /// The most peers whose small messages are polled for in a ring.
+    verbs_rings: usize = "16", "btl_openib_max_eager_rdma";
+    /// Bytes of the program's memory that may stay registered between messages.
+    verbs_cache_bytes: usize = "4G";
+    /// A packet is sent again after 4.096 microseconds times 2 to this power, up to 7 times.
+    verbs_timeout: u8 = "18", "btl_openib_ib_timeout";
+    /// The InfiniBand service level of direct connections.
+    verbs_service_level: u8 = "0", "btl_openib_ib_service_level";
+    /// The traffic class (DSCP times 4) by which switches give RoCE packets their priority.
+    verbs_traffic_class: u8 = "0";
 
     // Diagnosis
 

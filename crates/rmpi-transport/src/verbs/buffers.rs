@@ -1,0 +1,259 @@
+//! Pools of pinned buffers: for sending, for one lane's receives, and for a shared receive queue.
+
+use std::io;
+use std::sync::Arc;
+
+use super::device::{Domain, Pinned, ReceiveQueue, SharedQueue};
+use super::packet::{Header, Work, WorkId};
+use super::plan::SharedPlan;
+use super::sys::{IBV_ACCESS_REMOTE_WRITE, ibv_sge};
+use crate::Peer;
+
+const CACHE_LINE: usize = 64;
+
+/// Equal buffers, named by index. It grows by slabs and never shrinks.
+pub struct Pool {
+    stride: usize,
+    slabs: Vec<Pinned>,
+    /// The slab and offset of each buffer.
+    places: Vec<(usize, usize)>,
+    /// The buffers that the device does not own.
+    idle: Vec<u32>,
+}
+
+impl Pool {
+    pub fn new(payload: usize) -> Pool {
+        let stride = (Header::BYTES + payload).next_multiple_of(CACHE_LINE);
+        Pool {
+            stride,
+            slabs: Vec::new(),
+            places: Vec::new(),
+            idle: Vec::new(),
+        }
+    }
+
+    pub fn len(&self) -> u32 {
+        self.places.len() as u32
+    }
+
+    pub fn grow(
+        &mut self,
+        domain: &Arc<Domain>,
+        buffers: u32,
+        remote_access: u32,
+    ) -> io::Result<()> {
+        self.slabs.push(Pinned::new(
+            domain,
+            buffers as usize * self.stride,
+            remote_access,
+        )?);
+        self.idle.extend(self.len()..self.len() + buffers);
+        let (slab, stride) = (self.slabs.len() - 1, self.stride);
+        self.places
+            .extend((0..buffers as usize).map(|index| (slab, index * stride)));
+        Ok(())
+    }
+
+    #[inline]
+    pub fn place(&mut self, buffer: u32) -> (&mut Pinned, usize) {
+        let (slab, offset) = self.places[buffer as usize];
+        (&mut self.slabs[slab], offset)
+    }
+
+    #[inline]
+    pub fn bytes(&self, buffer: u32, len: usize) -> &[u8] {
+        let (slab, offset) = self.places[buffer as usize];
+        self.slabs[slab].bytes(offset, len)
+    }
+
+    #[inline]
+    pub fn release(&mut self, buffer: u32) {
+        self.idle.push(buffer);
+    }
+
+    /// Takes every buffer back, once the queue that they were posted to is gone.
+    pub fn release_all(&mut self) {
+        self.idle = (0..self.len()).collect();
+    }
+
+    pub fn post_idle(
+        &mut self,
+        queue: &impl ReceiveQueue,
+        lane: WorkId,
+        work: Work,
+    ) -> io::Result<()> {
+        queue.post_receives(self.idle.drain(..).map(|buffer| {
+            let (slab, offset) = self.places[buffer as usize];
+            (
+                lane.of(work, buffer),
+                self.slabs[slab].local(offset, self.stride),
+            )
+        }))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct SendBuffer {
+    class: u8,
+    index: u32,
+}
+
+/// The buffers that all lanes send from, in classes of 1 KiB, 4 KiB, 16 KiB and so on.
+pub struct SendBuffers {
+    domain: Arc<Domain>,
+    /// Each with the number of buffers past which it does not grow.
+    classes: Vec<(Pool, u32)>,
+}
+
+impl SendBuffers {
+    const FIRST_SLAB_BYTES: usize = 64 << 10;
+    const CLASS_BYTES: usize = 16 << 20;
+
+    /// The largest class is pinned at once, so a send can always wait for a buffer and never fails.
+    pub fn new(domain: &Arc<Domain>, largest_payload: usize) -> io::Result<Self> {
+        let payloads = (0..=class_of(largest_payload)).map(|class| 1024 << (2 * class));
+        let classes =
+            payloads.map(|payload| (Pool::new(payload), (Self::CLASS_BYTES / payload) as u32));
+        let mut buffers = Self {
+            domain: domain.clone(),
+            classes: classes.collect(),
+        };
+        buffers.grow(buffers.classes.len() - 1)?;
+        Ok(buffers)
+    }
+
+    #[cold]
+    fn grow(&mut self, class: usize) -> io::Result<()> {
+        let (pool, most) = &mut self.classes[class];
+        let more = pool
+            .len()
+            .max((Self::FIRST_SLAB_BYTES / pool.stride) as u32)
+            .max(4);
+        // iWARP writes the result of a read like any remote write.
+        let grown = pool.grow(&self.domain, more, IBV_ACCESS_REMOTE_WRITE);
+        grown.inspect_err(|_| *most = pool.len())
+    }
+
+    /// A buffer for a header and `payload` bytes, unless all are in flight.
+    #[inline]
+    pub fn take(&mut self, payload: usize) -> Option<SendBuffer> {
+        (class_of(payload)..self.classes.len()).find_map(|class| {
+            let (pool, most) = &self.classes[class];
+            if pool.idle.is_empty() && pool.len() < *most {
+                self.grow(class).ok()?;
+            }
+            let index = self.classes[class].0.idle.pop()?;
+            Some(SendBuffer {
+                class: class as u8,
+                index,
+            })
+        })
+    }
+
+    #[inline]
+    pub fn place(&mut self, buffer: SendBuffer) -> (&mut Pinned, usize) {
+        self.classes[usize::from(buffer.class)]
+            .0
+            .place(buffer.index)
+    }
+
+    #[inline]
+    pub fn local(&mut self, buffer: SendBuffer, len: usize) -> ibv_sge {
+        let (memory, offset) = self.place(buffer);
+        memory.local(offset, len)
+    }
+
+    #[inline]
+    pub fn release(&mut self, buffer: SendBuffer) {
+        self.classes[usize::from(buffer.class)]
+            .0
+            .release(buffer.index);
+    }
+}
+
+#[inline]
+fn class_of(payload: usize) -> usize {
+    (payload.max(1024).next_power_of_two().ilog2() as usize - 10).div_ceil(2)
+}
+
+/// One `S` queue, which every peer's lane of its size receives from.
+pub struct SharedReceives {
+    pub queue: Arc<SharedQueue>,
+    pub pool: Pool,
+    plan: SharedPlan,
+    id: WorkId,
+    /// What peers with credits can have on the way at once.
+    promised: u32,
+}
+
+impl SharedReceives {
+    pub fn new(
+        domain: &Arc<Domain>,
+        plan: SharedPlan,
+        lane: usize,
+        payload: usize,
+    ) -> io::Result<Self> {
+        let queue = SharedQueue::new(domain, plan.buffers)?;
+        let id = WorkId::new(Peer(0), 0, lane);
+        let mut receives = Self {
+            queue,
+            pool: Pool::new(payload),
+            plan,
+            id,
+            promised: 0,
+        };
+        receives.grow_to(domain, plan.initial)?;
+        Ok(receives)
+    }
+
+    /// Doubles the posted buffers, as far as the plan allows.
+    pub fn grow(&mut self, domain: &Arc<Domain>) -> io::Result<()> {
+        self.grow_to(domain, self.plan.buffers.min(2 * self.pool.len()))
+    }
+
+    fn grow_to(&mut self, domain: &Arc<Domain>, buffers: u32) -> io::Result<()> {
+        if buffers > self.pool.len() {
+            self.pool.grow(domain, buffers - self.pool.len(), 0)?;
+            self.refill()?;
+        }
+        if buffers < self.plan.buffers {
+            let level = self.plan.growth_level * (buffers / self.plan.initial);
+            if self.queue.warn_below(level).is_err() {
+                // A device that cannot warn gets every buffer now.
+                return self.grow_to(domain, self.plan.buffers);
+            }
+        }
+        Ok(())
+    }
+
+    /// The watermark, scaled down while only some of the buffers exist.
+    #[inline]
+    fn low_watermark(&self) -> u32 {
+        (u64::from(self.plan.low_watermark) * u64::from(self.pool.len())
+            / u64::from(self.plan.buffers)) as u32
+    }
+
+    /// Makes sure that `receives` more packets always find a buffer, or says that it cannot.
+    pub fn promise(&mut self, domain: &Arc<Domain>, receives: u32) -> io::Result<bool> {
+        if self.promised + receives > self.plan.low_watermark {
+            return Ok(false);
+        }
+        while self.promised + receives > self.low_watermark() {
+            self.grow(domain)?;
+        }
+        self.promised += receives;
+        Ok(true)
+    }
+
+    /// Takes back a used buffer, and says whether it is time to [`SharedReceives::refill`].
+    #[inline]
+    pub fn release(&mut self, buffer: u32) -> bool {
+        self.pool.release(buffer);
+        self.pool.len() - self.pool.idle.len() as u32 <= self.low_watermark()
+    }
+
+    pub fn refill(&mut self) -> io::Result<()> {
+        self.pool
+            .post_idle(&*self.queue, self.id, Work::SharedReceive)
+    }
+}

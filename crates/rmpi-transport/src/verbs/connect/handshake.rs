@@ -1,0 +1,309 @@
+//! The steps of a call, on the caller's side and on the callee's.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::card::{Answer, Card, Greeting};
+use super::exchange::{Call, Event, Refusal};
+use super::{Setup, Trouble};
+use crate::verbs::device::{Operation, Source};
+use crate::verbs::lane::{Lane, Then};
+use crate::verbs::link::Link;
+use crate::verbs::packet::WorkId;
+use crate::verbs::transport::Verbs;
+use crate::{Peer, Sink, TransportError};
+
+const ATTEMPT_TIME: Duration = Duration::from_secs(20);
+
+impl Verbs {
+    pub fn card_of(&mut self, peer: Peer) -> Result<Card, String> {
+        if let Some(card) = &self.connector.history(peer).card {
+            return Ok(card.clone());
+        }
+        let published = self.roster.card(peer, Card::KEY).unwrap_or_default();
+        let card = Card::from_bytes(&published, &self.connector.terms)?;
+        Ok(self.connector.history(peer).card.insert(card).clone())
+    }
+
+    /// Sees to it that the link will open, or that the sink will hear why not.
+    #[cold]
+    pub fn want(&mut self, peer: Peer) -> Result<(), TransportError> {
+        if self.connector.wanted.contains_key(&peer) {
+            return Ok(());
+        }
+        if let Some(why) = &self.connector.history(peer).given_up {
+            return Err(why.clone());
+        }
+        self.connector
+            .wanted
+            .insert(peer, Instant::now() + ATTEMPT_TIME);
+        if self.connector.wanted.len() == 1 {
+            self.connector.set_timer();
+        }
+        if self.links[peer.index()].is_none() {
+            self.call(peer);
+        }
+        Ok(())
+    }
+
+    /// Handles what the exchange has to say.
+    pub fn serve_calls(&mut self, sink: &mut dyn Sink) {
+        while let Some((call, event)) = self.connector.exchange.next_event() {
+            match (event, self.connector.calls.get(&call).copied()) {
+                (Event::Greeted(greeting), _) => self.greeted(call, &greeting),
+                (event, Some((peer, lane))) => self.advance(call, peer, lane, event),
+                (_, None) => self.connector.forget(call),
+            }
+            self.settle_troubles(sink);
+        }
+    }
+
+    /// Calls again where a pause is over, and ends attempts that have taken too long.
+    pub fn meet_deadlines(&mut self) {
+        let now = Instant::now();
+        let due = self
+            .connector
+            .wanted
+            .iter()
+            .filter(|&(_, &deadline)| deadline <= now);
+        for peer in due.map(|(&peer, _)| peer).collect::<Vec<_>>() {
+            if self.links[peer.index()].is_none() {
+                self.call(peer);
+            } else {
+                let why = format!("there was no answer in {ATTEMPT_TIME:?}. Check for a firewall");
+                self.troubles.push(Trouble::new(peer, 0, why));
+            }
+        }
+        self.connector.set_timer();
+    }
+
+    pub fn open_if_ready(&mut self, peer: Peer) {
+        let needed = self.fabric.plan.lanes.len();
+        let link = self.link(peer);
+        if !link.is_open
+            && link
+                .lanes
+                .get(..needed)
+                .is_some_and(|lanes| lanes.iter().all(|it| it.is_ready))
+        {
+            link.is_open = true;
+            self.fabric.counts.connections += 1;
+            self.connector.history(peer).was_open = true;
+            self.connector.wanted.remove(&peer);
+        }
+    }
+
+    fn link(&mut self, peer: Peer) -> &mut Link {
+        self.links[peer.index()]
+            .as_mut()
+            .expect("a call is forgotten with its link")
+    }
+
+    fn new_link(&mut self, peer: Peer, attempt: u16, is_caller: bool) {
+        let history = self.connector.history(peer);
+        history.links = history.links.wrapping_add(1);
+        let setup = Setup {
+            attempt,
+            generation: history.links,
+            is_caller,
+            greeting: None,
+            calls: Vec::new(),
+        };
+        self.links[peer.index()] = Some(Link::new(peer, setup));
+        if let Some(deadline) = self.connector.wanted.get_mut(&peer) {
+            *deadline = Instant::now() + ATTEMPT_TIME;
+        }
+    }
+
+    fn add_lane(&mut self, call: Call, peer: Peer, lane: usize) -> io::Result<()> {
+        let id = WorkId::new(peer, self.link(peer).setup.generation, lane);
+        let exchange = &mut self.connector.exchange;
+        let made = Lane::new(&mut self.fabric, id, |rail, shape| {
+            exchange.create_pair(call, rail, shape)
+        })?;
+        if made.pool.is_none() {
+            self.sharers.insert(made.pair.number, peer);
+        }
+        self.link(peer).lanes.push(made);
+        Ok(())
+    }
+
+    fn attach(&mut self, call: Call, peer: Peer, lane: usize) {
+        self.connector.calls.insert(call, (peer, lane));
+        self.link(peer).setup.calls.push(call);
+    }
+
+    /// The first lane's call is enough to learn of the peer's end.
+    fn detach(&mut self, call: Call, peer: Peer, lane: usize) {
+        if lane != 0 {
+            self.link(peer).setup.calls.retain(|&other| other != call);
+            self.connector.forget(call);
+        }
+    }
+
+    fn advance(&mut self, call: Call, peer: Peer, lane: usize, event: Event) {
+        let outcome = match event {
+            Event::Reached => self.greet(call, peer, lane),
+            Event::Answered(answer) => self.answered(call, peer, lane, &answer),
+            Event::Crossed => return self.troubles.push(Trouble::crossed(peer, lane)),
+            Event::Ended(why) => Err(io::Error::other(why)),
+            Event::Greeted(_) => Ok(()),
+        };
+        self.troubles
+            .extend(outcome.err().map(|error| Trouble::new(peer, lane, error)));
+    }
+
+    // The caller
+
+    fn call(&mut self, peer: Peer) {
+        let history = self.connector.history(peer);
+        history.our_attempts += 1;
+        let attempt = history.our_attempts;
+        self.new_link(peer, attempt, true);
+        self.dial_next_lane(peer);
+    }
+
+    fn dial_next_lane(&mut self, peer: Peer) {
+        let link = self.link(peer);
+        let (lane, attempt) = (link.lanes.len(), usize::from(link.setup.attempt));
+        let rail = self.fabric.plan.rail_of(lane);
+        let dialled = self
+            .card_of(peer)
+            .map_err(io::Error::other)
+            .and_then(|card| {
+                let Some(local) = self
+                    .fabric
+                    .rails
+                    .get(rail)
+                    .filter(|_| rail < card.ports.into())
+                else {
+                    return Ok(None);
+                };
+                let candidates = self.connector.exchange.candidates(&card.addresses, rail);
+                let to = candidates
+                    .iter()
+                    .cycle()
+                    .nth(attempt - 1)
+                    .ok_or(io::ErrorKind::AddrNotAvailable)?;
+                self.connector.exchange.dial(local, *to).map(Some)
+            });
+        match dialled {
+            Ok(None) => {}
+            Ok(Some(call)) => self.attach(call, peer, lane),
+            Err(error) => self.troubles.push(Trouble::new(peer, lane, error)),
+        }
+    }
+
+    fn greet(&mut self, call: Call, peer: Peer, lane: usize) -> io::Result<()> {
+        self.add_lane(call, peer, lane)?;
+        let card = self.card_of(peer).map_err(io::Error::other)?;
+        let (attempt, mailbox) = (
+            self.link(peer).setup.attempt,
+            self.fabric.mailbox_address(peer),
+        );
+        let greeting = self
+            .connector
+            .credentials
+            .greet(peer, &card, attempt, lane, mailbox);
+        self.link(peer).setup.greeting = Some(greeting);
+        let rail = &self.fabric.rails[self.fabric.plan.rail_of(lane)];
+        self.connector.exchange.greet(call, rail, &greeting)
+    }
+
+    fn answered(&mut self, call: Call, peer: Peer, lane: usize, answer: &Answer) -> io::Result<()> {
+        let greeting = self.link(peer).setup.greeting.take();
+        if !greeting.is_some_and(|it| {
+            self.connector
+                .credentials
+                .believes_answer(peer, &it, answer)
+        }) {
+            return Err(io::Error::other(
+                "whoever answered does not know the job's secret",
+            ));
+        }
+        let Verbs {
+            links,
+            fabric,
+            connector,
+            ..
+        } = self;
+        let link = links[peer.index()]
+            .as_mut()
+            .expect("a call is forgotten with its link");
+        let rail = fabric.plan.rail_of(lane);
+        connector
+            .exchange
+            .complete(call, &fabric.rails[rail], &link.lanes[lane].pair)?;
+        link.mailbox = answer.mailbox;
+        if link.lanes.len() >= fabric.plan.lanes.len() {
+            for lane in link.lanes.iter_mut().filter(|lane| !lane.is_ready) {
+                let hello = Source::Registered(fabric.rails[rail].hello());
+                lane.post(fabric, Operation::Send, hello, Then::Confirm, false);
+                lane.is_ready = true;
+            }
+            self.open_if_ready(peer);
+        }
+        self.detach(call, peer, lane);
+        self.dial_next_lane(peer);
+        Ok(())
+    }
+
+    // The callee
+
+    fn greeted(&mut self, call: Call, greeting: &Greeting) {
+        let (peer, lane) = (Peer(greeting.from), usize::from(greeting.lane));
+        if !self.connector.credentials.believes_greeting(greeting)
+            || peer.index() >= self.links.len()
+        {
+            self.connector.strangers += 1;
+            return self.connector.exchange.refuse(call, Refusal::Unproven);
+        }
+        if !self.is_expected(greeting) {
+            return self.connector.exchange.refuse(call, Refusal::Crossed);
+        }
+        if lane == 0 {
+            self.dismantle(peer);
+            self.connector.history(peer).their_attempts = greeting.attempt;
+            self.new_link(peer, greeting.attempt, false);
+            self.link(peer).mailbox = greeting.mailbox;
+        }
+        self.attach(call, peer, lane);
+        let accepted = self.add_lane(call, peer, lane).and_then(|()| {
+            let answer = self
+                .connector
+                .credentials
+                .answer(greeting, self.fabric.mailbox_address(peer));
+            let pair = self.link(peer).lanes[lane].pair.clone();
+            let rail = &self.fabric.rails[self.fabric.plan.rail_of(lane)];
+            self.connector.exchange.accept(call, rail, &pair, &answer)
+        });
+        match accepted {
+            Ok(()) => self.detach(call, peer, lane),
+            Err(error) => {
+                self.roster.notice(
+                    &self
+                        .blame("cannot accept", peer, lane, &error.to_string())
+                        .0,
+                );
+                self.connector.exchange.refuse(call, Refusal::Unable);
+                self.troubles.push(Trouble::new(peer, lane, error));
+            }
+        }
+    }
+
+    /// Whether a proven greeting begins a link that we should take, or continues the one we took.
+    fn is_expected(&mut self, greeting: &Greeting) -> bool {
+        let (peer, lane) = (Peer(greeting.from), usize::from(greeting.lane));
+        let link = self.links[peer.index()].as_deref();
+        if lane == 0 {
+            let we_are_lower = self.connector.credentials.me < peer;
+            let ours_stands = link.is_some_and(|it| it.setup.is_caller && we_are_lower);
+            let history = self.connector.history(peer);
+            return !ours_stands && !history.was_open && greeting.attempt > history.their_attempts;
+        }
+        let continues = |it: &Link| {
+            !it.setup.is_caller && it.setup.attempt == greeting.attempt && it.lanes.len() == lane
+        };
+        link.is_some_and(continues) && self.fabric.plan.rail_of(lane) < self.fabric.rails.len()
+    }
+}

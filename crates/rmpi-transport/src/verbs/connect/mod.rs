@@ -1,0 +1,127 @@
+//! Makes links, lane after lane, and takes them apart.
+//!
+//! The caller greets, the callee answers, and the caller's hello on each lane opens the link. When
+//! both call at once, the lower rank's call stands. Lanes on further ports come last, and the link
+//! does without those that fail.
+
+mod card;
+mod cm;
+mod direct;
+mod exchange;
+mod failure;
+mod handshake;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
+
+use card::Greeting;
+pub use card::{Card, Credentials, Terms};
+pub use cm::CmExchange;
+pub use direct::DirectExchange;
+use exchange::Call;
+pub use exchange::Exchange;
+pub use failure::Trouble;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
+
+use crate::{Peer, TransportError};
+
+const TICK: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 100_000_000,
+};
+
+/// How a link is being made.
+pub struct Setup {
+    attempt: u16,
+    generation: u8,
+    is_caller: bool,
+    /// On the caller's side: the greeting that awaits an answer.
+    greeting: Option<Greeting>,
+    /// The first lane's call, which lasts as long as the link, and the newest lane's.
+    calls: Vec<Call>,
+}
+
+/// What outlasts a link to a peer.
+#[derive(Default)]
+struct History {
+    card: Option<Card>,
+    links: u8,
+    our_attempts: u16,
+    their_attempts: u16,
+    /// Why we no longer call.
+    given_up: Option<TransportError>,
+    was_open: bool,
+}
+
+pub struct Connector {
+    pub exchange: Box<dyn Exchange>,
+    credentials: Credentials,
+    terms: Terms,
+    histories: HashMap<Peer, History>,
+    /// The peer and lane of each call.
+    calls: HashMap<Call, (Peer, usize)>,
+    /// The peers that we wait to reach, and when to act next: to call again, or to stop waiting.
+    wanted: BTreeMap<Peer, Instant>,
+    /// Ticks while any peer is wanted.
+    timer: OwnedFd,
+    pub strangers: u64,
+}
+
+impl Connector {
+    pub fn new(
+        exchange: Box<dyn Exchange>,
+        credentials: Credentials,
+        terms: Terms,
+    ) -> io::Result<Self> {
+        let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
+        Ok(Self {
+            exchange,
+            credentials,
+            terms,
+            histories: HashMap::new(),
+            calls: HashMap::new(),
+            wanted: BTreeMap::new(),
+            timer: rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?,
+            strangers: 0,
+        })
+    }
+
+    pub fn card(&self, ports: usize) -> Vec<u8> {
+        let card = Card {
+            challenge: self.credentials.challenge,
+            ports: ports as u8,
+            addresses: self.exchange.addresses(),
+        };
+        card.to_bytes(&self.terms)
+    }
+
+    pub fn timer(&self) -> BorrowedFd<'_> {
+        self.timer.as_fd()
+    }
+
+    /// Also clears a tick that is due.
+    fn set_timer(&self) {
+        let it_value = if self.wanted.is_empty() {
+            Timespec::default()
+        } else {
+            TICK
+        };
+        let once = Itimerspec {
+            it_interval: Timespec::default(),
+            it_value,
+        };
+        rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
+            .expect("the time is valid");
+    }
+
+    fn history(&mut self, peer: Peer) -> &mut History {
+        self.histories.entry(peer).or_default()
+    }
+
+    fn forget(&mut self, call: Call) {
+        self.calls.remove(&call);
+        self.exchange.forget(call);
+    }
+}

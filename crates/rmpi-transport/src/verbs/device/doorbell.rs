@@ -1,0 +1,153 @@
+//! The posting of sends. Requests that follow each other on one queue pair can share a call, and
+//! with it the write to the device's doorbell.
+
+use std::io;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use bytemuck::Zeroable;
+
+use super::{QueuePair, RemoteAddress};
+use crate::verbs::sys::*;
+
+/// The most that is ever sent inline. With an RDMA write's own fields, it fills a 256-byte request.
+pub const MAX_INLINE: usize = 220;
+const MAX_CHAIN: usize = 16;
+
+#[derive(Clone, Copy)]
+pub enum Operation {
+    Send,
+    Write(RemoteAddress),
+    Read(RemoteAddress),
+}
+
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// This many bytes of [`Doorbell::stage`], which travel inside the request.
+    Inline(usize),
+    Registered(ibv_sge),
+}
+
+pub struct Request {
+    pub id: u64,
+    pub operation: Operation,
+    pub source: Source,
+    pub signalled: bool,
+}
+
+#[derive(Clone, Copy, Zeroable)]
+#[repr(C)]
+struct Slot {
+    request: ibv_send_wr,
+    buffer: ibv_sge,
+    inline: [u8; MAX_INLINE],
+}
+
+pub struct Doorbell {
+    slots: Box<[Slot; MAX_CHAIN]>,
+    len: usize,
+    /// The pair that the first `len` slots wait for.
+    held_for: Option<Arc<QueuePair>>,
+    /// The first request of each chain that the device refused.
+    pub refused: Vec<(u64, io::Error)>,
+    pub rung: u64,
+}
+
+// SAFETY: the slots' pointers lead only to other slots, in the same box.
+unsafe impl Send for Doorbell {}
+
+impl Doorbell {
+    pub fn new() -> Self {
+        Self {
+            slots: bytemuck::zeroed_box(),
+            len: 0,
+            held_for: None,
+            refused: Vec::new(),
+            rung: 0,
+        }
+    }
+
+    #[inline]
+    pub fn is_holding(&self) -> bool {
+        self.len != 0
+    }
+
+    /// Room for the inline bytes of the next request, which must be for the same pair.
+    #[inline]
+    pub fn stage(&mut self, pair: &Arc<QueuePair>) -> &mut [u8; MAX_INLINE] {
+        if self
+            .held_for
+            .as_ref()
+            .is_some_and(|held| !Arc::ptr_eq(held, pair))
+        {
+            self.ring();
+        }
+        &mut self.slots[self.len].inline
+    }
+
+    /// Posts a request, or with `hold` leaves it for a later one or for [`Doorbell::ring`].
+    #[inline]
+    pub fn post(&mut self, pair: &Arc<QueuePair>, request: Request, hold: bool) {
+        self.stage(pair);
+        let slot = &mut self.slots[self.len];
+        self.len += 1;
+        let (opcode, remote) = match request.operation {
+            Operation::Send => (IBV_WR_SEND, RemoteAddress::default()),
+            Operation::Write(remote) => (IBV_WR_RDMA_WRITE, remote),
+            Operation::Read(remote) => (IBV_WR_RDMA_READ, remote),
+        };
+        let mut flags = if request.signalled {
+            IBV_SEND_SIGNALED
+        } else {
+            0
+        };
+        match request.source {
+            Source::Registered(buffer) => slot.buffer = buffer,
+            Source::Inline(len) => {
+                flags |= IBV_SEND_INLINE;
+                slot.buffer.length = len.min(MAX_INLINE) as u32;
+            }
+        }
+        slot.request.wr_id = request.id;
+        slot.request.opcode = opcode;
+        slot.request.send_flags = flags;
+        slot.request.remote_addr = remote.address;
+        slot.request.rkey = remote.key;
+        if !hold || self.len == MAX_CHAIN {
+            self.post_chain(pair);
+            self.held_for = None;
+        } else if self.held_for.is_none() {
+            self.held_for = Some(pair.clone());
+        }
+    }
+
+    /// Posts whatever is held.
+    #[inline]
+    pub fn ring(&mut self) {
+        if let Some(pair) = self.held_for.take() {
+            self.post_chain(&pair);
+        }
+    }
+
+    #[inline]
+    fn post_chain(&mut self, pair: &QueuePair) {
+        let mut next = null_mut();
+        for slot in self.slots[..std::mem::take(&mut self.len)].iter_mut().rev() {
+            if slot.request.send_flags & IBV_SEND_INLINE != 0 {
+                slot.buffer.addr = slot.inline.as_ptr().expose_provenance() as u64;
+            }
+            slot.request.sg_list = &raw mut slot.buffer;
+            slot.request.num_sge = 1;
+            slot.request.next = next;
+            next = &raw mut slot.request;
+        }
+        self.rung += 1;
+        // SAFETY: the chain and its inline bytes outlive the call, and the device checks every other
+        // address against its registration.
+        if let Err(error) =
+            status(unsafe { (pair.post_send)(pair.raw.get(), next, &mut null_mut()) })
+        {
+            self.refused.push((self.slots[0].request.wr_id, error));
+        }
+    }
+}

@@ -1,0 +1,227 @@
+//! Memory that a device may touch: the program's, registered for a while, and our own, pinned.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit, setrlimit};
+
+use super::Domain;
+use crate::Region;
+use crate::verbs::sys::*;
+
+/// Words the failure of a call that pins memory, which is most often the locked-memory limit.
+pub fn pinning_failure(action: &str, error: io::Error) -> io::Error {
+    let is_refusal = matches!(error.raw_os_error(), Some(libc::ENOMEM | libc::EPERM));
+    let cause = match getrlimit(Resource::Memlock).current {
+        Some(limit) if is_refusal => format!(
+            "the locked-memory limit is {}. Raise memlock in /etc/security/limits.conf on that host",
+            readable(limit as usize)
+        ),
+        _ => error.to_string(),
+    };
+    io::Error::new(error.kind(), format!("cannot {action}: {cause}"))
+}
+
+fn readable(bytes: usize) -> String {
+    match bytes {
+        ..0x40_0000 => format!("{} KiB", bytes.div_ceil(1 << 10)),
+        _ => format!("{} MiB", bytes.div_ceil(1 << 20)),
+    }
+}
+
+/// Raises the soft limit on locked memory to the hard one, and returns it unless it is unlimited.
+pub fn raise_memlock_limit() -> Option<u64> {
+    let mut limit = getrlimit(Resource::Memlock);
+    limit.current = limit.maximum;
+    // A refusal leaves the old limit, which is then the one returned.
+    let _ = setrlimit(Resource::Memlock, limit);
+    getrlimit(Resource::Memlock).current
+}
+
+/// A place in another process, as a work request names it.
+#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, packed)]
+pub struct RemoteAddress {
+    pub address: u64,
+    pub key: u32,
+}
+
+impl RemoteAddress {
+    #[inline]
+    pub fn plus(self, offset: usize) -> Self {
+        Self {
+            address: self.address + offset as u64,
+            ..self
+        }
+    }
+}
+
+pub struct Registration {
+    raw: Handle<ibv_mr>,
+    len: usize,
+    pub local_key: u32,
+    pub remote_key: u32,
+    domain: Arc<Domain>,
+}
+
+impl Registration {
+    /// Registers the pages that `region` lies in. Work requests may only ever name the part of them
+    /// that a live [`Region`] covers.
+    pub fn of_pages(domain: &Arc<Domain>, region: Region, access: u32) -> io::Result<Self> {
+        let page = rustix::param::page_size();
+        let lead = region.base().addr() % page;
+        let len = (lead + region.len()).next_multiple_of(page);
+        let base = region.base().wrapping_sub(lead).cast();
+        // SAFETY: the kernel checks the range, and registering by itself touches no byte of it.
+        let raw = created(unsafe {
+            (domain.library().ibv_reg_mr)(domain.raw.get(), base, len, access as i32)
+        });
+        let raw = raw.map_err(|error| {
+            let held = readable(domain.pinned_bytes.load(Ordering::Relaxed));
+            pinning_failure(
+                &format!("register {} beside the {held} in use", readable(len)),
+                error,
+            )
+        })?;
+        // SAFETY: the library has just filled it in.
+        let ibv_mr { lkey, rkey, .. } = unsafe { *raw.get() };
+        domain.pinned_bytes.fetch_add(len, Ordering::Relaxed);
+        domain.registrations.fetch_add(1, Ordering::Relaxed);
+        Ok(Self {
+            raw,
+            len,
+            local_key: lkey,
+            remote_key: rkey,
+            domain: domain.clone(),
+        })
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.domain
+            .pinned_bytes
+            .fetch_sub(self.len, Ordering::Relaxed);
+        // SAFETY: the registration is live, and this is its last use.
+        unsafe { (self.domain.library().ibv_dereg_mr)(self.raw.get()) };
+    }
+}
+
+struct Mapping(Region);
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and its registration has already been dropped.
+        let _ = unsafe { munmap(self.0.base().cast(), self.0.len()) };
+    }
+}
+
+/// Zeroed, registered memory of our own.
+///
+/// A part that is posted to the device belongs to the device until its completion, and is not
+/// borrowed meanwhile. Words that a peer writes at any time are read through [`Pinned::words`].
+pub struct Pinned {
+    registration: Registration,
+    mapping: Mapping,
+}
+
+impl Pinned {
+    pub fn new(domain: &Arc<Domain>, len: usize, remote_access: u32) -> io::Result<Self> {
+        let protection = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: a fresh mapping overlaps nothing, and stays until `Mapping` is dropped.
+        let region = unsafe {
+            let base = mmap_anonymous(std::ptr::null_mut(), len, protection, MapFlags::PRIVATE)?;
+            Region::new(base.cast(), len)
+        };
+        let mapping = Mapping(region);
+        let access = IBV_ACCESS_LOCAL_WRITE | remote_access;
+        let registration = Registration::of_pages(domain, region, access)?;
+        Ok(Self {
+            registration,
+            mapping,
+        })
+    }
+
+    #[inline]
+    fn at(&self, offset: usize, len: usize) -> *mut u8 {
+        assert!(offset + len <= self.mapping.0.len());
+        self.mapping.0.base().wrapping_add(offset)
+    }
+
+    #[inline]
+    pub fn bytes(&self, offset: usize, len: usize) -> &[u8] {
+        // SAFETY: `at` checks the range, and the type's rule keeps the device away from it.
+        unsafe { std::slice::from_raw_parts(self.at(offset, len), len) }
+    }
+
+    #[inline]
+    pub fn bytes_mut(&mut self, offset: usize, len: usize) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and `self` is borrowed exclusively.
+        unsafe { std::slice::from_raw_parts_mut(self.at(offset, len), len) }
+    }
+
+    pub fn copy_from(&mut self, offset: usize, source: Region) {
+        // SAFETY: a region is valid while the transport holds it, and is not our own memory.
+        unsafe {
+            self.at(offset, source.len())
+                .copy_from_nonoverlapping(source.base(), source.len())
+        }
+    }
+
+    /// `target` is the local region of a get.
+    pub fn copy_to(&self, offset: usize, target: Region) {
+        // SAFETY: as in `copy_from`, and the region of a get is writable.
+        unsafe {
+            self.at(offset, target.len())
+                .copy_to_nonoverlapping(target.base(), target.len())
+        }
+    }
+
+    /// The `count` words that start `offset` bytes in.
+    #[inline]
+    pub fn words(&self, offset: usize, count: usize) -> &[AtomicU64] {
+        assert!(offset.is_multiple_of(8));
+        // SAFETY: the range is checked and aligned, and atomics may change at any time.
+        unsafe { std::slice::from_raw_parts(self.at(offset, count * 8).cast(), count) }
+    }
+
+    #[inline]
+    pub fn local(&self, offset: usize, len: usize) -> ibv_sge {
+        ibv_sge {
+            addr: self.at(offset, len).expose_provenance() as u64,
+            length: len as u32,
+            lkey: self.registration.local_key,
+        }
+    }
+
+    pub fn remote(&self) -> RemoteAddress {
+        RemoteAddress {
+            address: self.at(0, 0).expose_provenance() as u64,
+            key: self.registration.remote_key,
+        }
+    }
+
+    /// Orders this thread's earlier loads and stores before its later ones, as a device sees them.
+    #[inline]
+    pub fn fence() {
+        // Rust's fences cover only the CPUs on Arm, and devices lie in the outer domain.
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: a barrier changes no register or memory.
+        unsafe {
+            std::arch::asm!("dmb osh", options(nostack, preserves_flags));
+        }
+        #[cfg(not(target_arch = "aarch64"))]
+        std::sync::atomic::fence(Ordering::SeqCst);
+    }
+
+    /// Keeps later loads from passing the one that saw a device's write.
+    #[inline]
+    pub fn acquire() {
+        if cfg!(target_arch = "aarch64") {
+            Self::fence();
+        }
+        std::sync::atomic::fence(Ordering::Acquire);
+    }
+}

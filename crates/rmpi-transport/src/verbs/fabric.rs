@@ -1,0 +1,152 @@
+//! What all links share: the ports, the buffers, the doorbell and the counts.
+
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::buffers::{Pool, SendBuffers, SharedReceives};
+use super::device::{Doorbell, Pinned, RemoteAddress};
+use super::plan::Plan;
+use super::rail::Rail;
+use super::ring::{MAILBOX_BYTES, RING_BYTES};
+use super::sys::{IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
+use crate::Peer;
+
+macro_rules! counts {
+    ($($name:ident),+ $(,)?) => {
+        /// `docs/rdma.md` says what each means.
+        #[derive(Default)]
+        pub struct Counts {
+            $(pub $name: u64,)+
+        }
+
+        impl Counts {
+            fn named(&self) -> Vec<(&'static str, u64)> {
+                vec![$((stringify!($name), self.$name)),+]
+            }
+        }
+    };
+}
+
+counts! {
+    connections, frames, work_requests, inline_requests, signalled_requests, credit_packets,
+    ring_writes, rings_opened, refills, completions, completion_batches, rdma_reads, rdma_writes,
+    sleeps,
+}
+
+pub struct Fabric {
+    /// How errors name this end: "rank 0 on a".
+    pub whoami: String,
+    pub doorbell: Doorbell,
+    pub plan: Plan,
+    pub inline: usize,
+    pub send_buffers: SendBuffers,
+    /// By lane.
+    pub shared: Vec<Option<SharedReceives>>,
+    /// By lane: receive buffers that wait for the next link.
+    spare_pools: Vec<Option<Pool>>,
+    pub spare_rings: Vec<Pinned>,
+    /// By peer.
+    mailboxes: Pinned,
+    pub rails: Vec<Rail>,
+    pub counts: Counts,
+}
+
+impl Fabric {
+    /// Pins what the first link will need, so that a low memlock limit shows at the start.
+    pub fn new(rails: Vec<Rail>, plan: Plan, ranks: u32, whoami: String) -> io::Result<Fabric> {
+        let domain = &rails[0].domain;
+        let inline = rails[0].probe_inline()?;
+        let (mut shared, mut spare_pools) = (Vec::new(), Vec::new());
+        for (index, lane) in plan.lanes.iter().enumerate() {
+            let receives = lane
+                .shared
+                .map(|it| SharedReceives::new(domain, it, index, lane.payload));
+            shared.push(receives.transpose()?);
+            spare_pools.push(None);
+        }
+        let largest = plan.lanes[plan.lanes.len() - 1].payload;
+        let remote_access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+        let mut fabric = Fabric {
+            whoami,
+            doorbell: Doorbell::new(),
+            inline,
+            send_buffers: SendBuffers::new(domain, largest)?,
+            shared,
+            spare_pools,
+            spare_rings: Vec::new(),
+            mailboxes: Pinned::new(domain, ranks as usize * MAILBOX_BYTES, remote_access)?,
+            counts: Counts::default(),
+            plan,
+            rails,
+        };
+        for lane in 0..fabric.plan.lanes.len() {
+            if fabric.shared[lane].is_none() {
+                fabric.spare_pools[lane] = Some(fabric.take_pool(lane)?);
+            }
+        }
+        Ok(fabric)
+    }
+
+    /// Receive buffers for one peer's lane.
+    pub fn take_pool(&mut self, lane: usize) -> io::Result<Pool> {
+        if let Some(pool) = self.spare_pools.get_mut(lane).and_then(Option::take) {
+            return Ok(pool);
+        }
+        let plan = self.plan.lane(lane);
+        let receives = plan.credits.map_or(0, |credits| credits.receives());
+        let mut pool = Pool::new(plan.payload);
+        pool.grow(&self.rails[self.plan.rail_of(lane)].domain, receives, 0)?;
+        Ok(pool)
+    }
+
+    pub fn return_pool(&mut self, lane: usize, mut pool: Pool) {
+        if let Some(spare) = self.spare_pools.get_mut(lane) {
+            pool.release_all();
+            *spare = Some(pool);
+        }
+    }
+
+    pub fn take_ring(&mut self) -> io::Result<Pinned> {
+        let fresh = || Pinned::new(&self.rails[0].domain, RING_BYTES, IBV_ACCESS_REMOTE_WRITE);
+        self.spare_rings.pop().map_or_else(fresh, Ok)
+    }
+
+    /// Where we, as the writer of `peer`'s ring, meet its closing handshake.
+    #[inline]
+    pub fn mailbox(&self, peer: Peer) -> &[AtomicU64] {
+        self.mailboxes
+            .words(peer.index() * MAILBOX_BYTES, MAILBOX_BYTES / 8)
+    }
+
+    pub fn mailbox_address(&self, peer: Peer) -> RemoteAddress {
+        self.mailboxes.remote().plus(peer.index() * MAILBOX_BYTES)
+    }
+
+    pub fn named_counts(&self) -> Vec<(&'static str, u64)> {
+        let domains = || self.rails.iter().map(|rail| &rail.domain);
+        let registrations: usize = domains()
+            .map(|it| it.registrations.load(Ordering::Relaxed))
+            .sum();
+        let pinned: usize = domains()
+            .map(|it| it.pinned_bytes.load(Ordering::Relaxed))
+            .sum();
+        let by_port = [
+            "rdma_bytes_port1",
+            "rdma_bytes_port2",
+            "rdma_bytes_port3",
+            "rdma_bytes_port4",
+        ];
+        let mut named = self.counts.named();
+        named.extend(
+            by_port
+                .into_iter()
+                .zip(self.rails.iter().map(|rail| rail.rdma_bytes)),
+        );
+        named.extend([
+            ("doorbells", self.doorbell.rung),
+            ("registrations", registrations as u64),
+            ("pinned_bytes", pinned as u64),
+        ]);
+        named
+    }
+}

@@ -1,0 +1,206 @@
+//! One queue pair to one peer: its receive buffers, its credits and the room in its send queue.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+
+use super::buffers::{Pool, SendBuffer};
+use super::credits::Credits;
+use super::device::{Operation, QueuePair, Request, Shape, Source, pinning_failure};
+use super::fabric::Fabric;
+use super::packet::{Header, Work, WorkId};
+use super::plan::{LanePlan, RDMA_HEADROOM};
+use super::rail::Rail;
+use super::transfers::Piece;
+
+/// What a signalled request's completion sets off.
+pub enum Then {
+    Nothing,
+    /// Nothing, but the completion itself is wanted.
+    Confirm,
+    Release(SendBuffer),
+    Finish(Piece),
+    CloseRing,
+}
+
+pub struct Lane {
+    /// Declared first: it must be destroyed before the buffers that are posted to it.
+    pub pair: Arc<QueuePair>,
+    pub id: WorkId,
+    pub plan: LanePlan,
+    pub credits: Option<Credits>,
+    /// None where the lane receives from a shared queue.
+    pub pool: Option<Pool>,
+    /// Whether the hello has been sent or received.
+    pub is_ready: bool,
+    /// Whether anything is known to have crossed.
+    pub has_worked: bool,
+    /// Requests that no completion has accounted for, and how many of them are pieces of transfers.
+    outstanding: u32,
+    pub pieces: u32,
+    unsignalled: u32,
+    /// Each outstanding signalled request, with the number of requests that it accounts for.
+    signalled: VecDeque<(u32, Then)>,
+}
+
+impl Lane {
+    /// Posts the lane's receives to the queue pair that `create` makes.
+    pub fn new(
+        fabric: &mut Fabric,
+        id: WorkId,
+        create: impl FnOnce(&Rail, Shape) -> io::Result<QueuePair>,
+    ) -> io::Result<Lane> {
+        let (plan, rail) = (fabric.plan.lane(id.lane()), fabric.plan.rail_of(id.lane()));
+        let domain = fabric.rails[rail].domain.clone();
+        let credited = plan.credits.map_or(0, |credits| credits.receives());
+        let mut shared = None;
+        if let Some(Some(receives)) = fabric.shared.get_mut(id.lane())
+            && receives.promise(&domain, credited)?
+        {
+            shared = Some(receives.queue.clone());
+        }
+        let mut pool = shared
+            .is_none()
+            .then(|| fabric.take_pool(id.lane()))
+            .transpose()?;
+        let receives = pool.as_ref().map_or(0, Pool::len);
+        let all_shared = fabric
+            .plan
+            .lanes
+            .iter()
+            .filter_map(|lane| Some(lane.shared?.buffers))
+            .sum();
+        let sends = plan.send_depth();
+        let completions = fabric.rails[rail].completions_for(sends + receives, all_shared)?;
+        let inline = if rail == 0 { fabric.inline as u32 } else { 0 };
+        let pair = create(
+            &fabric.rails[rail],
+            Shape {
+                domain,
+                completions,
+                shared,
+                sends,
+                receives,
+                inline,
+            },
+        )
+        .map_err(|error| pinning_failure("create a queue pair", error))?;
+        if let Some(pool) = &mut pool {
+            pool.post_idle(&pair, id, Work::Receive)?;
+        }
+        Ok(Lane {
+            pair: Arc::new(pair),
+            id,
+            plan,
+            credits: plan.credits.map(Credits::new),
+            pool,
+            is_ready: false,
+            has_worked: false,
+            outstanding: 0,
+            pieces: 0,
+            unsignalled: 0,
+            signalled: VecDeque::new(),
+        })
+    }
+
+    /// Destroys the queue pair, and then frees what it was using.
+    pub fn close(self, fabric: &mut Fabric) {
+        fabric.doorbell.ring();
+        drop(self.pair);
+        if let Some(pool) = self.pool {
+            fabric.return_pool(self.id.lane(), pool);
+        }
+        for (_, then) in self.signalled {
+            if let Then::Release(buffer) = then {
+                fabric.send_buffers.release(buffer);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn has_room_for_packet(&self) -> bool {
+        self.outstanding < self.plan.send_limit
+    }
+
+    /// A piece is up to two requests, and two more places are always left for closing the ring.
+    pub fn has_room_for_piece(&self) -> bool {
+        self.outstanding + 4 <= self.plan.send_limit + RDMA_HEADROOM
+    }
+
+    #[inline]
+    pub fn has_credit(&self) -> bool {
+        self.credits.as_ref().is_none_or(Credits::can_spend)
+    }
+
+    /// Posts one request. It is signalled if something must follow it, and otherwise only often
+    /// enough that the send queue drains.
+    #[inline]
+    pub fn post(
+        &mut self,
+        fabric: &mut Fabric,
+        operation: Operation,
+        source: Source,
+        then: Then,
+        hold: bool,
+    ) {
+        self.outstanding += 1;
+        self.unsignalled += 1;
+        let signalled =
+            !matches!(then, Then::Nothing) || 2 * self.unsignalled >= self.plan.send_limit;
+        if signalled {
+            self.signalled
+                .push_back((std::mem::take(&mut self.unsignalled), then));
+            fabric.counts.signalled_requests += 1;
+        }
+        fabric.counts.work_requests += 1;
+        let request = Request {
+            id: self.id.of(Work::Send, 0),
+            operation,
+            source,
+            signalled,
+        };
+        fabric.doorbell.post(&self.pair, request, hold);
+    }
+
+    /// Posts `len` bytes that `fill` writes after `header`, or returns false for want of a buffer.
+    #[inline]
+    pub fn post_packet(
+        &mut self,
+        fabric: &mut Fabric,
+        operation: Operation,
+        mut header: Header,
+        len: usize,
+        hold: bool,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> bool {
+        let (packet, source, then) = if len <= fabric.inline {
+            fabric.counts.inline_requests += 1;
+            (
+                &mut fabric.doorbell.stage(&self.pair)[..len],
+                Source::Inline(len),
+                Then::Nothing,
+            )
+        } else {
+            let Some(buffer) = fabric.send_buffers.take(len - Header::BYTES) else {
+                return false;
+            };
+            let (memory, offset) = fabric.send_buffers.place(buffer);
+            let source = Source::Registered(memory.local(offset, len));
+            (memory.bytes_mut(offset, len), source, Then::Release(buffer))
+        };
+        header.credits = self.credits.as_mut().map_or(0, Credits::repay);
+        packet[..Header::BYTES].copy_from_slice(bytemuck::bytes_of(&header));
+        fill(packet);
+        self.post(fabric, operation, source, then, hold);
+        true
+    }
+
+    /// Accounts for the completion of the oldest signalled request.
+    #[inline]
+    pub fn complete(&mut self) -> Then {
+        let (requests, then) = self.signalled.pop_front().unwrap_or((0, Then::Nothing));
+        self.outstanding -= requests;
+        self.has_worked = true;
+        then
+    }
+}

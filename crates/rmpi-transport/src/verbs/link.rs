@@ -1,0 +1,227 @@
+//! The connection to one peer, and the way a frame leaves on it: by the ring or by a lane.
+
+use bytemuck::Zeroable;
+
+use super::connect::Setup;
+use super::credits::Credits;
+use super::device::{Operation, Pinned, RemoteAddress, Source};
+use super::fabric::Fabric;
+use super::lane::{Lane, Then};
+use super::packet::{Header, Inbox, Kind};
+use super::ring::{self, Reader, Writer};
+use crate::{Body, Head, Peer};
+
+/// Past this size, posting a packet at once lets the wire work while the next one is copied.
+const HELD_PAYLOAD: usize = 4096;
+
+pub struct Link {
+    pub peer: Peer,
+    /// Whether every lane for packets is ready.
+    pub is_open: bool,
+    /// Whether the peer is on the transport's list for [`Link::do_chores`].
+    pub has_chores: bool,
+    pub lanes: Vec<Lane>,
+    next_sequence: u32,
+    pub inbox: Inbox,
+    pub writer: Writer,
+    pub reader: Reader,
+    /// The peer's mailbox for us.
+    pub mailbox: RemoteAddress,
+    pub setup: Setup,
+}
+
+impl Link {
+    pub fn new(peer: Peer, setup: Setup) -> Box<Link> {
+        Box::new(Link {
+            peer,
+            is_open: false,
+            has_chores: false,
+            lanes: Vec::new(),
+            next_sequence: 0,
+            inbox: Inbox::default(),
+            writer: Writer::default(),
+            reader: Reader::new(),
+            mailbox: RemoteAddress::default(),
+            setup,
+        })
+    }
+
+    #[inline]
+    fn header(&self, kind: Kind, head: [u64; 2]) -> Header {
+        Header {
+            sequence: self.next_sequence,
+            ring_taken: self.reader.taken(),
+            kind,
+            head,
+            ..Zeroable::zeroed()
+        }
+    }
+
+    /// Sends one packet with as much of `body` as it holds, and returns how much that is.
+    #[inline]
+    pub fn send_data(
+        &mut self,
+        fabric: &mut Fabric,
+        kind: Kind,
+        head: Head,
+        body: Body<'_>,
+        hold: bool,
+    ) -> Option<usize> {
+        let len = body.len();
+        let header = Header {
+            frame_len: len as u32,
+            ..self.header(kind, head.0)
+        };
+        let mut taken = len;
+        if len > ring::MAX_PAYLOAD || !self.write_to_ring(fabric, header, body, hold) {
+            let lane = fabric.plan.lane_for(len);
+            taken = len.min(self.lanes[lane].plan.payload);
+            let hold = (hold || taken < len) && taken <= HELD_PAYLOAD;
+            self.send_on_lane(fabric, lane, header, body.part(0, taken), hold)
+                .then_some(())?;
+        }
+        self.next_sequence = self.next_sequence.wrapping_add(1);
+        Some(taken)
+    }
+
+    #[inline]
+    fn write_to_ring(
+        &mut self,
+        fabric: &mut Fabric,
+        header: Header,
+        body: Body<'_>,
+        hold: bool,
+    ) -> bool {
+        let lane = &mut self.lanes[0];
+        if !self.writer.has_room() || !lane.has_room_for_packet() {
+            return false;
+        }
+        let Some(claim) = self.writer.claim(fabric.mailbox(self.peer)) else {
+            return false;
+        };
+        let len = Header::BYTES + body.len();
+        let write = Operation::Write(claim.target(len));
+        let posted = lane.post_packet(fabric, write, header, ring::padded(len), hold, |slot| {
+            body.copy_to(0, &mut slot[Header::BYTES..len]);
+            claim.seal(slot, len);
+        });
+        if posted {
+            fabric.counts.ring_writes += 1;
+            self.reader.reported();
+        } else {
+            self.writer.give_back(fabric.mailbox(self.peer));
+        }
+        posted
+    }
+
+    fn send_on_lane(
+        &mut self,
+        fabric: &mut Fabric,
+        lane: usize,
+        header: Header,
+        body: Body<'_>,
+        hold: bool,
+    ) -> bool {
+        let lane = &mut self.lanes[lane];
+        let spends = header.kind.spends_credit();
+        let fill = |packet: &mut [u8]| body.copy_to(0, &mut packet[Header::BYTES..]);
+        let posted = lane.has_room_for_packet()
+            && (!spends || lane.has_credit())
+            && lane.post_packet(
+                fabric,
+                Operation::Send,
+                header,
+                Header::BYTES + body.len(),
+                hold,
+                fill,
+            );
+        if posted {
+            self.reader.reported();
+            if let Some(credits) = lane.credits.as_mut().filter(|_| spends) {
+                credits.spend();
+            }
+        }
+        posted
+    }
+
+    fn send_control(
+        &mut self,
+        fabric: &mut Fabric,
+        lane: usize,
+        kind: Kind,
+        head: [u64; 2],
+    ) -> bool {
+        self.send_on_lane(
+            fabric,
+            lane,
+            self.header(kind, head),
+            Body::Bytes(&[]),
+            false,
+        )
+    }
+
+    /// Sends the credits and news of the ring that no frame has carried, and says whether any
+    /// are left for want of room.
+    pub fn do_chores(&mut self, fabric: &mut Fabric) -> bool {
+        if self.reader.owes_report() {
+            self.send_control(fabric, 0, Kind::RING_ROOM, [0; 2]);
+        }
+        self.has_chores = self.reader.owes_report();
+        for lane in 0..self.lanes.len() {
+            if self.lanes[lane]
+                .credits
+                .as_ref()
+                .is_some_and(Credits::are_due)
+            {
+                let sent = self.send_control(fabric, lane, Kind::CREDITS, [0; 2]);
+                fabric.counts.credit_packets += u64::from(sent);
+                self.has_chores |= !sent;
+            }
+        }
+        self.has_chores
+    }
+
+    /// Takes in what any packet says beside its content.
+    #[inline]
+    pub fn note_header(&mut self, lane: usize, header: &Header) {
+        self.writer.note_taken(header.ring_taken);
+        if let Some(credits) = &mut self.lanes[lane].credits {
+            credits.gain(header.credits);
+        }
+    }
+
+    /// Opens a ring for the peer, unless the offer cannot be sent just now.
+    pub fn offer_ring(&mut self, fabric: &mut Fabric, mut memory: Pinned) -> bool {
+        let offer = self
+            .reader
+            .offer(&mut memory, !self.lanes[0].pair.writes_land_in_order());
+        let sent = self.send_control(fabric, 0, Kind::RING_OFFER, bytemuck::cast(offer));
+        if sent {
+            fabric.counts.rings_opened += 1;
+            self.reader.open(memory, offer);
+        } else {
+            fabric.spare_rings.push(memory);
+        }
+        sent
+    }
+
+    /// Starts the handshake that closes our ring. Its completion comes as [`Then::CloseRing`].
+    pub fn revoke_ring(&mut self, fabric: &mut Fabric) {
+        let [(revocation, revoked), (copy, claimed)] = self.reader.revoke(self.mailbox);
+        let lane = &mut self.lanes[0];
+        lane.post(
+            fabric,
+            Operation::Write(revoked),
+            Source::Registered(revocation),
+            Then::Nothing,
+            true,
+        );
+        lane.post(
+            fabric,
+            Operation::Read(claimed),
+            Source::Registered(copy),
+            Then::CloseRing,
+            false,
+        );
+    }
+}

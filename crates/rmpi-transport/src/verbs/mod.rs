@@ -1,0 +1,171 @@
+//! Frames and remote memory over RDMA verbs: InfiniBand, RoCE and iWARP.
+//!
+//! ```text
+//! transport, arrivals     the contract; what a poll finds
+//! connect/                making and losing links, by RDMA CM or by direct exchange
+//! link, ring, lane        one peer; its polled ring; one of its queue pairs, with `credits`
+//! transfers               gets and puts, on memory from `registrations`
+//! fabric, rail, buffers   what all peers share, as `discovery` and `plan` chose it
+//! device/, sys/           safe owners of the libraries' objects; their C interface
+//! ```
+
+mod arrivals;
+mod buffers;
+mod connect;
+mod credits;
+mod device;
+mod discovery;
+mod fabric;
+mod lane;
+mod link;
+mod packet;
+mod plan;
+mod rail;
+mod registrations;
+mod ring;
+mod sys;
+#[cfg(test)]
+mod tests;
+mod transfers;
+mod transport;
+
+use rmpi_job::{Job, Settings, VerbsConnect};
+
+use crate::roster::Roster;
+use crate::{Peer, Transport, TransportError, WIRE_VERSION};
+use connect::{Card, CmExchange, Connector, Credentials, DirectExchange, Exchange, Terms};
+use device::Context;
+use discovery::{Network, Port};
+use fabric::Fabric;
+use plan::Plan;
+use rail::Rail;
+use registrations::Registrations;
+use sys::Ibverbs;
+use transfers::Transfers;
+use transport::Verbs;
+
+const DEVICES: &str = "/sys/class/infiniband";
+
+/// Opens the host's RDMA ports and publishes the rank's card. Peers can be reached after the job's
+/// next fence. A host with no device gives `None`, at the cost of one system call.
+pub fn open(job: &'static Job) -> Result<Option<Box<dyn Transport>>, TransportError> {
+    if !std::fs::read_dir(DEVICES).is_ok_and(|mut devices| devices.next().is_some()) {
+        return Ok(None);
+    }
+    let place = Place {
+        me: Peer(job.rank()),
+        ranks: job.size(),
+        one_host: job.hosts().iter().all(|&host| host == 0),
+        secret: job.secret(),
+        roster: job,
+    };
+    let opened = Ibverbs::load()
+        .map_err(|why| format!("{why}. Install libibverbs and its providers (rdma-core)"))
+        .and_then(|library| start(library, &place, job.settings()))
+        .and_then(|verbs| {
+            let card = verbs.connector.card(verbs.fabric.rails.len());
+            job.publish(Card::KEY, &card)
+                .map_err(|error| error.to_string())?;
+            Ok(verbs)
+        });
+    match opened {
+        Ok(verbs) => Ok(Some(Box::new(verbs))),
+        Err(why) => Err(unusable(job, &why)),
+    }
+}
+
+/// Why [`open`] gave `None`.
+pub fn why_absent(job: &Job) -> TransportError {
+    let why = format!(
+        "the host has no RDMA device ({DEVICES} is empty). Load the card's driver, add Soft-RoCE \
+         with `rdma link add`, or allow tcp in btl"
+    );
+    unusable(job, &why)
+}
+
+/// It names no rank, so that the ranks of a host show it once.
+fn unusable(job: &Job, why: &str) -> TransportError {
+    TransportError(format!(
+        "host {} cannot use verbs: {why}",
+        job.host_name(job.rank())
+    ))
+}
+
+/// A rank's place in its job.
+struct Place<'a> {
+    me: Peer,
+    ranks: u32,
+    one_host: bool,
+    secret: &'a [u8; 32],
+    roster: &'static dyn Roster,
+}
+
+fn start(library: &'static Ibverbs, place: &Place, settings: &Settings) -> Result<Verbs, String> {
+    if place.ranks > packet::WorkId::MAX_RANKS {
+        return Err(format!(
+            "a job may have {} ranks",
+            packet::WorkId::MAX_RANKS
+        ));
+    }
+    let memlock = device::raise_memlock_limit();
+    let survives_fork = Context::prepare_for_fork(library);
+    let mut ports = discovery::find_ports(library, settings)?;
+    let exchange = listen(library, &mut ports, place, settings)?;
+    let plan = Plan::new(settings, place.ranks, &ports)?;
+    let terms = Terms {
+        version: WIRE_VERSION,
+        network: ports[0].network as u16,
+        uses_cm: ports[0].cm_address.is_some().into(),
+        lanes: plan.fingerprint(),
+    };
+    // Half of a limit is left for the queues.
+    let cache_limit = memlock.map_or(usize::MAX, |limit| (limit / 2) as usize);
+    let cache_bytes = if survives_fork {
+        settings.verbs_cache_bytes.min(cache_limit)
+    } else {
+        0
+    };
+    let assemble = || {
+        let rails = ports.into_iter().map(|port| Rail::new(port, settings));
+        let rails = rails.collect::<std::io::Result<Vec<_>>>()?;
+        let domains = rails.iter().map(|rail| rail.domain.clone()).collect();
+        let transfers = Transfers::new(Registrations::new(domains, cache_bytes));
+        let fabric = Fabric::new(rails, plan, place.ranks, place.roster.describe(place.me))?;
+        let connector = Connector::new(exchange, Credentials::new(place.me, place.secret), terms)?;
+        Verbs::new(
+            fabric,
+            transfers,
+            connector,
+            place.roster,
+            place.ranks,
+            settings.verbs_rings,
+        )
+    };
+    assemble().map_err(|error| error.to_string())
+}
+
+fn listen(
+    library: &'static Ibverbs,
+    ports: &mut Vec<Port>,
+    place: &Place,
+    settings: &Settings,
+) -> Result<Box<dyn Exchange>, String> {
+    let is_iwarp = ports[0].network == Network::Iwarp;
+    let way = match settings.verbs_connect {
+        Some(VerbsConnect::Direct) if is_iwarp => {
+            return Err("iWARP connects only through RDMA CM. Leave verbs_connect unset".into());
+        }
+        None if is_iwarp => Some(VerbsConnect::Cm),
+        // RDMA CM would choose the GID itself.
+        None if settings.verbs_gid_index.is_some() => Some(VerbsConnect::Direct),
+        chosen => chosen,
+    };
+    if way != Some(VerbsConnect::Direct) {
+        match CmExchange::listen(library, ports) {
+            Ok(exchange) => return Ok(Box::new(exchange)),
+            Err(why) if way.is_some() => return Err(why),
+            Err(_) => {}
+        }
+    }
+    Ok(Box::new(DirectExchange::listen(settings, place.one_host)?))
+}

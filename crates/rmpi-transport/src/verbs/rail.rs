@@ -1,0 +1,147 @@
+//! One port in use, with its protection domain and completion queues.
+
+use std::io;
+use std::sync::Arc;
+
+use rmpi_job::Settings;
+
+use super::device::{
+    CompletionChannel, CompletionQueue, Domain, Endpoint, MAX_INLINE, PathOptions, Pinned,
+    QueuePair, ReadDepths, Shape, pinning_failure,
+};
+use super::discovery::{Network, Port};
+use super::packet::Header;
+use super::sys::{IBV_ACCESS_REMOTE_WRITE, ibv_sge};
+
+const FIRST_QUEUE_ENTRIES: u32 = 1023;
+const MOST_READS: i32 = 16;
+
+pub struct Rail {
+    pub port: Port,
+    pub domain: Arc<Domain>,
+    pub channel: Arc<CompletionChannel>,
+    /// Not every device can resize one, so a full queue is joined by a larger one.
+    pub completions: Vec<Arc<CompletionQueue>>,
+    /// The size of the newest completion queue, and how much of it no lane has a claim on.
+    newest: (u32, u32),
+    pub path: PathOptions,
+    gid: [u8; 16],
+    /// A hello, then a byte for reads whose result does not matter.
+    scratch: Pinned,
+    pub rdma_bytes: u64,
+}
+
+impl Rail {
+    pub fn new(port: Port, settings: &Settings) -> io::Result<Rail> {
+        let (gid_index, gid) = match port.cm_address {
+            Some(_) => Default::default(),
+            None => port
+                .gid(settings.verbs_gid_index)
+                .map_err(io::Error::other)?,
+        };
+        let domain = Domain::new(port.context.clone())?;
+        Ok(Rail {
+            channel: CompletionChannel::new(&port.context)?,
+            completions: Vec::new(),
+            newest: (0, 0),
+            path: PathOptions {
+                port: port.number,
+                gid_index,
+                global: port.network != Network::InfiniBand || settings.verbs_gid_index.is_some(),
+                timeout: settings.verbs_timeout.min(31),
+                service_level: settings.verbs_service_level,
+                traffic_class: settings.verbs_traffic_class,
+            },
+            gid,
+            scratch: Pinned::new(&domain, Header::BYTES + 1, IBV_ACCESS_REMOTE_WRITE)?,
+            rdma_bytes: 0,
+            port,
+            domain,
+        })
+    }
+
+    /// A completion queue that cannot overflow with `entries` more. Any one queue may also get all
+    /// `shared` receives.
+    pub fn completions_for(
+        &mut self,
+        entries: u32,
+        shared: u32,
+    ) -> io::Result<Arc<CompletionQueue>> {
+        if self.newest.1 < entries {
+            let most = self.port.limits.max_cqe as u32;
+            let least = entries + shared;
+            if least > most {
+                let name = &self.port.name;
+                return Err(io::Error::other(format!(
+                    "the receive queues need {least} completions, but {most} are the most on {name}. Use fewer buffers"
+                )));
+            }
+            let size = (4 * self.newest.0)
+                .max(FIRST_QUEUE_ENTRIES)
+                .max(least + 3 * entries)
+                .min(most);
+            let queue = CompletionQueue::new(&self.channel, size);
+            self.completions
+                .push(queue.map_err(|error| pinning_failure("create a completion queue", error))?);
+            self.newest = (size, size - shared);
+        }
+        self.newest.1 -= entries;
+        Ok(self.completions[self.completions.len() - 1].clone())
+    }
+
+    pub fn largest_queue(&self) -> usize {
+        self.newest.0 as usize
+    }
+
+    /// How many bytes the device sends inline. Verbs tell only by refusing a queue pair.
+    pub fn probe_inline(&self) -> io::Result<usize> {
+        let probe = |completions: Arc<CompletionQueue>| {
+            let create = |inline: usize| {
+                let (domain, completions) = (self.domain.clone(), completions.clone());
+                let shape = Shape {
+                    domain,
+                    completions,
+                    shared: None,
+                    sends: 1,
+                    receives: 1,
+                    inline: inline as u32,
+                };
+                QueuePair::new(shape, None).map(|_| inline)
+            };
+            let found = [MAX_INLINE, 128, 64, 48]
+                .into_iter()
+                .find_map(|inline| create(inline).ok());
+            found.map_or_else(|| create(0), Ok)
+        };
+        let found = CompletionQueue::new(&self.channel, 2).and_then(probe);
+        found.map_err(|error| pinning_failure("create a queue pair", error))
+    }
+
+    pub fn read_depths(&self) -> ReadDepths {
+        let limits = &self.port.limits;
+        ReadDepths {
+            issued: limits.max_qp_init_rd_atom.min(MOST_READS) as u8,
+            served: limits.max_qp_rd_atom.min(MOST_READS) as u8,
+        }
+    }
+
+    pub fn endpoint(&self, pair: &QueuePair) -> Endpoint {
+        let reads = self.read_depths();
+        Endpoint {
+            gid: self.gid,
+            number: pair.number,
+            first_packet: fastrand::u32(..1 << 24),
+            mtu: self.port.state.active_mtu,
+            lid: self.port.state.lid,
+            reads: reads.issued.min(reads.served).into(),
+        }
+    }
+
+    pub fn hello(&self) -> ibv_sge {
+        self.scratch.local(0, Header::BYTES)
+    }
+
+    pub fn discarded_byte(&self) -> ibv_sge {
+        self.scratch.local(Header::BYTES, 1)
+    }
+}

@@ -1,0 +1,316 @@
+//! A ring that a busy peer fills by RDMA write and that we poll, which spares each small packet a
+//! receive request and a completion.
+//!
+//! A packet lies at the end of its slot, before a checksum and a stamp that holds its number and
+//! length. Few devices promise to write bytes in order, so on the others a packet counts as whole
+//! only when its checksum holds.
+//!
+//! A write wakes nobody, so the reader closes the ring before it sleeps. The writer may be
+//! computing, so the handshake needs only the writer's device, and a mailbox in the writer's memory:
+//!
+//! ```text
+//! writer                                   reader
+//!   store `claimed`; fence                   RDMA write `revoked`
+//!   load `revoked`: if set, do not write     RDMA read `claimed`: closed once it has taken as many
+//! ```
+//!
+//! Either the writer sees the revocation, or the reader sees the claim.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::device::{Pinned, RemoteAddress};
+use super::packet::Header;
+use super::sys::ibv_sge;
+
+const SLOTS: u16 = 64;
+const SLOT_BYTES: usize = 512;
+const TRAILER_BYTES: usize = 16;
+pub const MAX_PAYLOAD: usize = SLOT_BYTES - TRAILER_BYTES - Header::BYTES;
+
+/// After the slots come the two ends of the reader's handshake.
+const CLAIMED_COPY: usize = SLOTS as usize * SLOT_BYTES;
+const REVOCATION: usize = CLAIMED_COPY + 8;
+pub const RING_BYTES: usize = REVOCATION + 8;
+
+/// The word `claimed`, then a word whose first byte is the last epoch that was revoked.
+pub const MAILBOX_BYTES: usize = 16;
+const REVOKED: usize = 8;
+
+/// Small packets in a row, with no sleep between them, that make a peer busy.
+const BUSY: u32 = 16;
+const MOST_PATIENCE: u32 = 1 << 16;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Offer {
+    ring: RemoteAddress,
+    epoch: u8,
+    needs_checksum: u8,
+    padding: [u8; 2],
+}
+
+/// The bytes that a packet of `len` bytes takes in its slot.
+#[inline]
+pub fn padded(len: usize) -> usize {
+    len.next_multiple_of(8) + TRAILER_BYTES
+}
+
+#[inline]
+fn slot_end(number: u16) -> usize {
+    (usize::from(number % SLOTS) + 1) * SLOT_BYTES
+}
+
+/// Each step is one-to-one, so a single stale word always shows.
+#[inline]
+fn checksum(stamp: u64, words: impl Iterator<Item = u64>) -> u64 {
+    words.fold(stamp, |sum, word| {
+        (sum ^ word)
+            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            .rotate_left(29)
+    })
+}
+
+/// The right to write one packet.
+#[derive(Clone, Copy)]
+pub struct Claim {
+    offer: Offer,
+    number: u16,
+}
+
+impl Claim {
+    #[inline]
+    pub fn target(&self, len: usize) -> RemoteAddress {
+        self.offer.ring.plus(slot_end(self.number) - padded(len))
+    }
+
+    /// Adds the trailer to a packet of `len` bytes, which starts `slot`.
+    #[inline]
+    pub fn seal(&self, slot: &mut [u8], len: usize) {
+        let (packet, trailer) = slot.split_at_mut(padded(len) - TRAILER_BYTES);
+        let stamp = (len as u64) << 16 | u64::from(self.number);
+        let words = packet
+            .as_chunks()
+            .0
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word));
+        let sum = if self.offer.needs_checksum == 0 {
+            0
+        } else {
+            checksum(stamp, words)
+        };
+        trailer.copy_from_slice(bytemuck::bytes_of(&[sum, stamp]));
+    }
+}
+
+/// Our end of the peer's ring. Its counts run on from one offer to the next.
+#[derive(Default)]
+pub struct Writer {
+    offer: Option<Offer>,
+    written: u16,
+    taken: u16,
+}
+
+impl Writer {
+    pub fn accept(&mut self, offer: Offer) {
+        self.offer = Some(offer);
+    }
+
+    /// Notes the reader's count, unless a later one has overtaken it on another lane.
+    #[inline]
+    pub fn note_taken(&mut self, taken: u16) {
+        if taken.wrapping_sub(self.taken) <= self.written.wrapping_sub(self.taken) {
+            self.taken = taken;
+        }
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.offer.is_some() && self.written.wrapping_sub(self.taken) < SLOTS
+    }
+
+    /// Claims the next slot, which must then be written or given back.
+    #[inline]
+    pub fn claim(&mut self, mailbox: &[AtomicU64]) -> Option<Claim> {
+        let claim = Claim {
+            offer: self.offer?,
+            number: self.written,
+        };
+        self.written = self.written.wrapping_add(1);
+        mailbox[0].store(self.written.into(), Relaxed);
+        Pinned::fence();
+        let [revoked, ..] = mailbox[1].load(Relaxed).to_ne_bytes();
+        if revoked.wrapping_sub(claim.offer.epoch).cast_signed() < 0 {
+            return Some(claim);
+        }
+        self.offer = None;
+        self.give_back(mailbox);
+        None
+    }
+
+    pub fn give_back(&mut self, mailbox: &[AtomicU64]) {
+        self.written = self.written.wrapping_sub(1);
+        mailbox[0].store(self.written.into(), Relaxed);
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Closed,
+    Open,
+    /// The handshake's read is on its way.
+    Closing,
+}
+
+/// Our ring for one peer.
+pub struct Reader {
+    pub state: State,
+    memory: Option<Pinned>,
+    epoch: u8,
+    needs_checksum: bool,
+    taken: u16,
+    reported: u16,
+    /// Small packets since our last sleep, and which sleep that was.
+    streak: (u32, u64),
+    patience: u32,
+    carried: u64,
+    carried_at_last_look: u64,
+}
+
+impl Reader {
+    pub fn new() -> Self {
+        Self {
+            state: State::Closed,
+            memory: None,
+            epoch: 0,
+            needs_checksum: true,
+            taken: 0,
+            reported: 0,
+            streak: (0, 0),
+            patience: BUSY,
+            carried: 0,
+            carried_at_last_look: 0,
+        }
+    }
+
+    /// Counts a small packet that came as a send, and says whether the peer now deserves a ring.
+    #[inline]
+    pub fn count_small_packet(&mut self, sleeps: u64) -> bool {
+        let streak = if self.streak.1 == sleeps {
+            self.streak.0 + 1
+        } else {
+            1
+        };
+        self.streak = (streak % self.patience, sleeps);
+        streak >= self.patience && self.state == State::Closed
+    }
+
+    /// Wipes `memory`, and words the offer of it.
+    pub fn offer(&self, memory: &mut Pinned, needs_checksum: bool) -> Offer {
+        memory.bytes_mut(0, RING_BYTES).fill(0);
+        Offer {
+            ring: memory.remote(),
+            epoch: self.epoch.wrapping_add(1),
+            needs_checksum: needs_checksum.into(),
+            padding: [0; 2],
+        }
+    }
+
+    /// Follows the sending of the offer.
+    pub fn open(&mut self, memory: Pinned, offer: Offer) {
+        self.memory = Some(memory);
+        (self.epoch, self.needs_checksum) = (offer.epoch, offer.needs_checksum != 0);
+        (self.carried, self.carried_at_last_look) = (0, 0);
+        self.state = State::Open;
+    }
+
+    fn memory(&self) -> &Pinned {
+        self.memory
+            .as_ref()
+            .expect("only a closed ring has no memory")
+    }
+
+    /// The next packet, once it is whole. It stays until [`Reader::advance`].
+    #[inline]
+    pub fn peek(&self) -> Option<&[u8]> {
+        let (memory, end) = (self.memory.as_ref()?, slot_end(self.taken));
+        let trailer = memory.words(end - TRAILER_BYTES, 2);
+        let stamp = trailer[1].load(Relaxed);
+        let len = (stamp >> 16) as usize;
+        if stamp as u16 != self.taken
+            || !(Header::BYTES..=Header::BYTES + MAX_PAYLOAD).contains(&len)
+        {
+            return None;
+        }
+        Pinned::acquire();
+        let start = end - padded(len);
+        let words = memory
+            .words(start, len.div_ceil(8))
+            .iter()
+            .map(|word| word.load(Relaxed));
+        if self.needs_checksum && checksum(stamp, words) != trailer[0].load(Relaxed) {
+            return None;
+        }
+        Some(memory.bytes(start, len))
+    }
+
+    /// Also wipes the stamp, so that half of a later one cannot join it to look valid.
+    #[inline]
+    pub fn advance(&mut self) {
+        self.memory().words(slot_end(self.taken) - 8, 1)[0].store(0, Relaxed);
+        self.taken = self.taken.wrapping_add(1);
+        self.carried += 1;
+    }
+
+    #[inline]
+    pub fn taken(&self) -> u16 {
+        self.taken
+    }
+
+    /// Notes that a packet with our count has left.
+    #[inline]
+    pub fn reported(&mut self) {
+        self.reported = self.taken;
+    }
+
+    /// Whether the writer should hear of its room even if we have nothing else to say.
+    #[inline]
+    pub fn owes_report(&self) -> bool {
+        self.taken.wrapping_sub(self.reported) >= SLOTS / 2
+    }
+
+    /// Whether nothing came since the last time that this was asked.
+    pub fn is_idle(&mut self) -> bool {
+        std::mem::replace(&mut self.carried_at_last_look, self.carried) == self.carried
+    }
+
+    /// The handshake: what to write where, and then what to read where from.
+    pub fn revoke(&mut self, mailbox: RemoteAddress) -> [(ibv_sge, RemoteAddress); 2] {
+        self.state = State::Closing;
+        let memory = self.memory();
+        memory.words(REVOCATION, 1)[0].store(u64::from_ne_bytes([self.epoch; 8]), Relaxed);
+        [
+            (memory.local(REVOCATION, 1), mailbox.plus(REVOKED)),
+            (memory.local(CLAIMED_COPY, 8), mailbox),
+        ]
+    }
+
+    /// After the handshake's read: whether every claimed packet has been taken.
+    pub fn is_drained(&self) -> bool {
+        self.memory().words(CLAIMED_COPY, 1)[0].load(Relaxed) == u64::from(self.taken)
+    }
+
+    /// Gives up the memory. A ring that did not repay its handshake makes the next one wait longer.
+    pub fn close(&mut self) -> Option<Pinned> {
+        let repaid = self.carried >= SLOTS.into();
+        self.patience = if repaid {
+            BUSY
+        } else {
+            MOST_PATIENCE.min(2 * self.patience)
+        };
+        self.streak.0 = 0;
+        self.state = State::Closed;
+        self.memory.take()
+    }
+}

@@ -1,0 +1,125 @@
+//! Links open once, only for the job's own ranks, and fail with a reason.
+
+use super::cluster::{Cluster, open};
+use super::stand_in::world;
+use crate::{Peer, Transport};
+
+fn first_failure(cluster: &mut Cluster) -> String {
+    cluster.run_until(|ranks| !ranks[0].seen.failures.is_empty());
+    cluster.ranks[0].seen.failures[0].clone()
+}
+
+#[test]
+fn calls_that_cross_make_one_link() {
+    for seed in 0..20 {
+        let mut cluster = Cluster::new(2, &[]);
+        cluster.disorder(seed);
+        cluster.ranks[0].queue(1, [1]);
+        cluster.ranks[1].queue(0, [1]);
+        cluster.deliver();
+        assert!(
+            cluster
+                .ranks
+                .iter()
+                .all(|rank| rank.count("connections") == 1)
+        );
+    }
+}
+
+#[test]
+fn a_caller_with_another_secret_gets_no_queue_pair() {
+    let mut cluster = Cluster::new(0, &[]);
+    cluster
+        .ranks
+        .extend([0, 1].map(|me| open(me, 2, me as u8, &[], cluster.board).unwrap()));
+    cluster.ranks[0].queue(1, [1]);
+    let failure = first_failure(&mut cluster);
+    assert!(
+        failure.starts_with("rank 0 cannot reach rank 1 over card0:1")
+            && failure.contains("secret"),
+        "{failure}"
+    );
+    assert!(cluster.ranks[1].count("strangers") > 0);
+    assert!(
+        cluster.ranks[1].verbs.fabric.rails[0]
+            .completions
+            .is_empty()
+    );
+}
+
+#[test]
+fn unlike_queues_are_refused_before_any_call() {
+    let board = Box::leak(Box::default());
+    let mut ranks = ["P,128,4", "P,256,4"]
+        .into_iter()
+        .zip(0..)
+        .map(|(queues, me)| open(me, 2, 0, &[("verbs_receive_queues", queues)], board).unwrap())
+        .collect::<Vec<_>>();
+    assert!(
+        ranks[0]
+            .verbs
+            .route(Peer(1))
+            .unwrap_err()
+            .0
+            .contains("receive queues differ")
+    );
+}
+
+#[test]
+fn what_a_peer_sent_before_its_end_is_delivered() {
+    let mut cluster = Cluster::new(2, &[]);
+    cluster.ping_pong(1, 8);
+    cluster.ranks[1].queue(0, [8; 50]);
+    while cluster.ranks[1].turn() {}
+    cluster.ranks.pop();
+    assert!(first_failure(&mut cluster).starts_with("rank 0 has lost rank 1"));
+    assert_eq!(cluster.ranks[0].seen.frames[&Peer(1)], 51);
+}
+
+#[test]
+fn exceeded_retries_name_both_ends_and_the_likely_causes() {
+    let mut cluster = Cluster::new(2, &[]);
+    cluster.ping_pong(1, 8);
+    world(|world| world.dead_device = Some("card0"));
+    cluster.ranks[0].queue(1, [8]);
+    let failure = first_failure(&mut cluster);
+    assert!(
+        failure.starts_with("rank 0 has lost rank 1 over card0:1: retry exceeded")
+            && failure.contains("MTU"),
+        "{failure}"
+    );
+}
+
+#[test]
+fn a_link_does_without_a_second_port_that_is_dead() {
+    let mut cluster = Cluster::new(2, &[("verbs_if_include", "card0,card1")]);
+    world(|world| world.dead_device = Some("card1"));
+    let board = cluster.board;
+    cluster.ranks[0].queue(1, [8]);
+    cluster.run_until(|_| !board.notices.lock().unwrap().is_empty());
+    assert!(board.notices.lock().unwrap()[0].contains("without reaching rank 1 over card1:1"));
+    cluster.ping_pong(2, 100_000);
+}
+
+#[test]
+fn settings_that_the_device_cannot_meet_are_explained() {
+    for (name, value, expected) in [
+        (
+            "btl_openib_if_include",
+            "mlx5_9",
+            "card0:1 is not in btl_openib_if_include (mlx5_9)",
+        ),
+        ("btl_openib_gid_index", "3", "card0:1 has no GID at index 3"),
+        (
+            "btl_openib_receive_queues",
+            "P,64,8:S,128,5000",
+            "queue 2 of btl_openib_receive_queues needs 5000",
+        ),
+        ("verbs_max_message", "100", "must be at least 1024"),
+    ] {
+        let error = open(0, 2, 0, &[(name, value)], Box::leak(Box::default()))
+            .err()
+            .unwrap();
+        assert!(error.contains(expected), "{error}");
+    }
+}

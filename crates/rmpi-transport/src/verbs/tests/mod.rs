@@ -1,0 +1,8 @@
+//! The whole transport on a stand-in device. `ci/checks/verbs` runs it on the kernel's own.
+
+mod cluster;
+mod cost;
+mod frames;
+mod links;
+mod remote_memory;
+mod stand_in;

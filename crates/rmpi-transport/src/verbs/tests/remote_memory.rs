@@ -1,0 +1,305 @@
+//! Gets and puts, their stripes, and the registrations that they keep.
+#![allow(unsafe_code)]
+
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+
+use super::cluster::{Cluster, pattern};
+use super::stand_in::world;
+use crate::{Access, Direction, Peer, Region, Token, Transfer, Transport, TransportError};
+
+/// A mapping that is never freed, so no other test's memory can take its addresses.
+#[derive(Clone, Copy)]
+struct Pages(Region);
+
+impl Pages {
+    fn new(len: usize) -> Pages {
+        Pages::map(std::ptr::null_mut(), len, MapFlags::PRIVATE)
+    }
+
+    fn map(at: *mut u8, len: usize, flags: MapFlags) -> Pages {
+        // SAFETY: `at` is null, or one of these mappings, of which no borrow outlives a call.
+        unsafe {
+            let base =
+                mm::mmap_anonymous(at.cast(), len, ProtFlags::READ | ProtFlags::WRITE, flags);
+            Pages(Region::new(base.unwrap().cast(), len))
+        }
+    }
+
+    fn fill(self, seed: u64) -> Pages {
+        // SAFETY: the mapping is this long.
+        unsafe {
+            self.0
+                .base()
+                .copy_from(pattern(seed, self.0.len()).as_ptr(), self.0.len())
+        };
+        self
+    }
+
+    fn holds(self, seed: u64) -> bool {
+        // SAFETY: the mapping is this long, and no transfer is under way.
+        unsafe {
+            std::slice::from_raw_parts(self.0.base(), self.0.len()) == pattern(seed, self.0.len())
+        }
+    }
+
+    fn part(self, offset: usize, len: usize) -> Pages {
+        Pages(self.0.part(offset, len))
+    }
+
+    fn note_replaced(self) {
+        let start = self.0.base().addr() as u64;
+        world(|world| world.replace_pages(start..start + self.0.len() as u64));
+    }
+}
+
+/// Rank 0 copies between `local` and what rank 1 exposes, from `offset` on.
+fn copy(
+    cluster: &mut Cluster,
+    direction: Direction,
+    local: Pages,
+    (remote, access): (Pages, Access),
+    offset: u64,
+) -> Result<(), TransportError> {
+    let key = cluster.ranks[1].verbs.expose(remote.0, access, None)?;
+    let transfer = Transfer {
+        direction,
+        local: local.0,
+        key,
+        offset,
+        token: Token(0),
+    };
+    cluster.ranks[0].verbs.transfer(Peer(1), transfer)?;
+    cluster.run_until(|ranks| !ranks[0].seen.transfers.is_empty());
+    cluster.ranks[1].verbs.withdraw(key);
+    cluster.ranks[0].seen.transfers.pop().unwrap()
+}
+
+fn fetch(cluster: &mut Cluster, local: Pages, message: Pages, seed: u64) {
+    copy(
+        cluster,
+        Direction::Get,
+        local,
+        (message.fill(seed), Access::Message),
+        0,
+    )
+    .unwrap();
+    assert!(local.holds(seed));
+}
+
+fn with_cache() -> Option<Cluster> {
+    let cluster = Cluster::new(2, &[]);
+    let has_cache = cluster.ranks[0]
+        .verbs
+        .transfers
+        .registrations
+        .can_keep(1 << 20);
+    if !has_cache {
+        eprintln!(
+            "skipped: userfaultfd is refused here, or the locked-memory limit is under 2 MiB"
+        );
+    }
+    has_cache.then_some(cluster)
+}
+
+#[test]
+fn any_length_moves_in_pieces_no_longer_than_the_maximum() {
+    for cache in ["0", "1G"] {
+        let settings = [
+            ("verbs_max_message", "3000"),
+            ("verbs_cache_bytes", cache),
+            ("verbs_receive_queues", "S,64,2"),
+        ];
+        let mut cluster = Cluster::new(2, &settings);
+        cluster.disorder(1);
+        cluster.sleepiness = 100;
+        let (window, mut pieces) = (Pages::new(200_000), 0);
+        for (seed, len) in (0..).zip([1, 3000, 3001, 9000, 100_001]) {
+            let [source, back] = [0, 1].map(|_| Pages::new(len + 5).part(5, len));
+            copy(
+                &mut cluster,
+                Direction::Put,
+                source.fill(seed),
+                (window, Access::Window),
+                77,
+            )
+            .unwrap();
+            assert!(window.part(77, len).holds(seed));
+            copy(
+                &mut cluster,
+                Direction::Get,
+                back,
+                (window, Access::Window),
+                77,
+            )
+            .unwrap();
+            assert!(back.holds(seed));
+            pieces += len.div_ceil(3000) as u64;
+        }
+        assert_eq!(
+            ["rdma_reads", "rdma_writes"].map(|name| cluster.ranks[0].count(name)),
+            [pieces; 2]
+        );
+    }
+}
+
+#[test]
+fn a_large_transfer_is_striped_evenly() {
+    let mut cluster = Cluster::new(2, &[("verbs_if_include", "card0,card1")]);
+    cluster.ranks[0].queue(1, [0]);
+    cluster.run_until(|ranks| {
+        ranks[0].verbs.links[1]
+            .as_ref()
+            .is_some_and(|it| it.lanes.get(2).is_some_and(|lane| lane.has_worked))
+    });
+    fetch(&mut cluster, Pages::new(4 << 20), Pages::new(4 << 20), 1);
+    assert_eq!(
+        ["rdma_bytes_port1", "rdma_bytes_port2"].map(|name| cluster.ranks[0].count(name)),
+        [2 << 20; 2]
+    );
+}
+
+#[test]
+fn a_reused_buffer_costs_no_registration() {
+    let Some(mut cluster) = with_cache() else {
+        return;
+    };
+    let (local, message) = (Pages::new(1 << 20), Pages::new(1 << 20));
+    let registrations =
+        |cluster: &Cluster| [0, 1].map(|rank| cluster.ranks[rank].count("registrations"));
+    fetch(&mut cluster, local, message, 1);
+    let before = registrations(&cluster);
+    fetch(&mut cluster, local, message, 2);
+    fetch(
+        &mut cluster,
+        local.part(5000, 70_000),
+        message.part(123, 70_000),
+        3,
+    );
+    assert_eq!(registrations(&cluster), before);
+}
+
+#[test]
+fn replaced_pages_are_never_sent() {
+    const LEN: usize = 1 << 20;
+    let Some(mut cluster) = with_cache() else {
+        return;
+    };
+    let (local, message) = (Pages::new(LEN), Pages::new(LEN));
+    let replacements: [fn(Pages); 3] = [
+        |pages| {
+            _ = Pages::map(
+                pages.0.base(),
+                pages.0.len(),
+                MapFlags::PRIVATE | MapFlags::FIXED,
+            )
+        },
+        // SAFETY: the pages are ours, and nothing borrows them.
+        |pages| {
+            unsafe { mm::madvise(pages.0.base().cast(), pages.0.len(), Advice::LinuxDontNeed) }
+                .unwrap()
+        },
+        |pages| {
+            let (other, len) = (Pages::new(pages.0.len()).0.base().cast(), pages.0.len());
+            // SAFETY: as above.
+            unsafe {
+                mm::mremap_fixed(
+                    other,
+                    len,
+                    len,
+                    mm::MremapFlags::MAYMOVE,
+                    pages.0.base().cast(),
+                )
+            }
+            .unwrap();
+        },
+    ];
+    fetch(&mut cluster, local, message, 0);
+    for (seed, replace) in (1..).zip(replacements) {
+        for replaced in [message, message.part(LEN / 2, 64 << 10), local] {
+            replace(replaced);
+            replaced.note_replaced();
+            fetch(&mut cluster, local, message, seed);
+        }
+    }
+    assert_eq!(
+        [0, 1].map(|rank| cluster.ranks[rank].count("cache_invalidations")),
+        [3, 6]
+    );
+}
+
+#[test]
+fn evicting_an_entry_leaves_its_overlapping_neighbour_watched() {
+    const PART: usize = 64 << 10;
+    if with_cache().is_none() {
+        return;
+    }
+    let mut cluster = Cluster::new(2, &[("verbs_cache_bytes", "256k")]);
+    let (local, array) = (Pages::new(2 * PART), Pages::new(8 * PART));
+    for first in [0, 1, 5] {
+        fetch(&mut cluster, local, array.part(first * PART, 2 * PART), 1);
+    }
+    Pages::map(
+        array.part(PART, PART).0.base(),
+        PART,
+        MapFlags::PRIVATE | MapFlags::FIXED,
+    )
+    .note_replaced();
+    fetch(&mut cluster, local, array.part(PART, 2 * PART), 2);
+    assert_eq!(cluster.ranks[1].count("cache_invalidations"), 1);
+}
+
+#[test]
+fn memory_that_a_file_backs_is_not_kept() {
+    let Some(mut cluster) = with_cache() else {
+        return;
+    };
+    let (local, shared) = (
+        Pages::new(1 << 20),
+        Pages::map(std::ptr::null_mut(), 1 << 20, MapFlags::SHARED),
+    );
+    fetch(&mut cluster, local, shared, 1);
+    fetch(&mut cluster, local, shared, 2);
+    assert_eq!(cluster.ranks[1].count("cache_hits"), 0);
+}
+
+#[test]
+fn without_a_cache_a_medium_message_is_copied_and_a_large_one_registered_in_pieces() {
+    let mut cluster = Cluster::new(2, &[("verbs_cache_bytes", "0")]);
+    assert!(
+        cluster.ranks[1]
+            .verbs
+            .expose(Pages::new(200_000).0, Access::Message, None)
+            .is_err()
+    );
+    cluster.ping_pong(1, 0);
+    let before = ["registrations", "pinned_bytes"].map(|name| cluster.ranks[0].count(name));
+    fetch(&mut cluster, Pages::new(3 << 20), Pages::new(3 << 20), 1);
+    assert_eq!(
+        ["registrations", "pinned_bytes"].map(|name| cluster.ranks[0].count(name)),
+        [before[0] + 3, before[1]]
+    );
+}
+
+#[test]
+fn a_refused_registration_fails_only_its_transfer() {
+    let mut cluster = Cluster::new(2, &[]);
+    cluster.ping_pong(1, 0);
+    let (local, window) = (Pages::new(1 << 20), Pages::new(1 << 20));
+    let key = cluster.ranks[1]
+        .verbs
+        .expose(window.0, Access::Window, None)
+        .unwrap();
+    world(|world| world.largest_registration = Some(100_000));
+    let transfer = Transfer {
+        direction: Direction::Get,
+        local: local.0,
+        key,
+        offset: 0,
+        token: Token(0),
+    };
+    cluster.ranks[0].verbs.transfer(Peer(1), transfer).unwrap();
+    cluster.run_until(|ranks| !ranks[0].seen.transfers.is_empty());
+    let why = cluster.ranks[0].seen.transfers[0].clone().unwrap_err().0;
+    assert!(why.starts_with("rank 0 cannot register 1024 KiB"), "{why}");
+    cluster.ping_pong(1, 8);
+}

@@ -1,0 +1,313 @@
+//! The verbs transport as the engine sees it.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use bytemuck::Zeroable;
+use rustix::event::{Timespec, epoll};
+
+use super::connect::{Connector, Trouble};
+use super::fabric::Fabric;
+use super::link::Link;
+use super::packet::Kind;
+use super::sys::ibv_wc;
+use super::transfers::Transfers;
+use crate::roster::Roster;
+use crate::{
+    Access, Body, Head, Limits, Peer, Region, RemoteKey, Sink, Transfer, Transport, TransportError,
+    Urgency,
+};
+
+pub const COMPLETION_BATCH: usize = 32;
+
+/// What made a descriptor readable.
+const COMPLETIONS: u64 = 0;
+const SERVICE: u64 = 1;
+
+/// The fields are dropped in order, so queue pairs go before the memory that they use.
+pub struct Verbs {
+    /// By rank.
+    pub links: Vec<Option<Box<Link>>>,
+    pub fabric: Fabric,
+    pub transfers: Transfers,
+    pub connector: Connector,
+    pub roster: &'static dyn Roster,
+    /// The peer behind each queue pair that receives from a shared queue.
+    pub sharers: BTreeMap<u32, Peer>,
+    /// The peers whose rings are not closed.
+    pub rings: Vec<Peer>,
+    pub max_rings: usize,
+    pub chores: Vec<Peer>,
+    pub troubles: Vec<Trouble>,
+    /// Completions, of which `reaped` were found while arming and await the next poll.
+    pub completions: Box<[ibv_wc; COMPLETION_BATCH]>,
+    pub reaped: usize,
+    /// Whether a frame has been sent since the last poll.
+    in_burst: bool,
+    has_warned_of_copies: bool,
+    wake_epoll: OwnedFd,
+    service_epoll: OwnedFd,
+}
+
+fn epoll_over<'a>(fds: impl Iterator<Item = (BorrowedFd<'a>, u64)>) -> io::Result<OwnedFd> {
+    let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+    for (fd, meaning) in fds {
+        match epoll::add(
+            &epoll,
+            fd,
+            epoll::EventData::new_u64(meaning),
+            epoll::EventFlags::IN,
+        ) {
+            // Two ports of one device have one descriptor for its events.
+            Ok(()) | Err(rustix::io::Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(epoll)
+}
+
+impl Verbs {
+    pub fn new(
+        fabric: Fabric,
+        transfers: Transfers,
+        connector: Connector,
+        roster: &'static dyn Roster,
+        ranks: u32,
+        max_rings: usize,
+    ) -> io::Result<Verbs> {
+        let devices = fabric.rails.iter().map(|rail| rail.port.context.event_fd());
+        let slow = devices.chain([connector.exchange.fd(), connector.timer()]);
+        let service_epoll = epoll_over(slow.map(|fd| (fd, SERVICE)))?;
+        let channels = fabric
+            .rails
+            .iter()
+            .map(|rail| (rail.channel.fd(), COMPLETIONS));
+        let wake_epoll = epoll_over(channels.chain([(service_epoll.as_fd(), SERVICE)]))?;
+        Ok(Verbs {
+            links: (0..ranks).map(|_| None).collect(),
+            fabric,
+            transfers,
+            connector,
+            roster,
+            sharers: BTreeMap::new(),
+            rings: Vec::new(),
+            max_rings,
+            chores: Vec::new(),
+            troubles: Vec::new(),
+            completions: Box::new(Zeroable::zeroed()),
+            reaped: 0,
+            in_burst: false,
+            has_warned_of_copies: false,
+            wake_epoll,
+            service_epoll,
+        })
+    }
+
+    #[inline]
+    fn has_pending_work(&self) -> bool {
+        self.reaped != 0 || !self.troubles.is_empty() || !self.fabric.doorbell.refused.is_empty()
+    }
+}
+
+impl Transport for Verbs {
+    fn name(&self) -> &'static str {
+        "verbs"
+    }
+
+    fn route(&mut self, peer: Peer) -> Result<String, TransportError> {
+        let card = self
+            .card_of(peer)
+            .map_err(|why| self.blame("cannot reach", peer, 0, &why))?;
+        let rails = self.fabric.rails.iter().take(card.ports.into());
+        let ports: Vec<_> = rails.map(|rail| rail.port.name.as_str()).collect();
+        let first = &self.fabric.rails[0];
+        let way = match first.port.cm_address {
+            Some(address) => format!("from {address}"),
+            None => format!("with GID {}", first.path.gid_index),
+        };
+        let (network, exchange) = (first.port.network.name(), self.connector.exchange.name());
+        Ok(format!(
+            "{network} on {}, by {exchange} {way}",
+            ports.join(" and ")
+        ))
+    }
+
+    fn limits(&self) -> Limits {
+        Limits {
+            eager: self.fabric.plan.eager,
+            remote_memory: true,
+        }
+    }
+
+    fn send(&mut self, to: Peer, head: Head, body: Body<'_>, urgency: Urgency) -> Option<usize> {
+        let Some(link) = self.links[to.index()].as_mut().filter(|link| link.is_open) else {
+            // The sink has already heard of a peer that was given up.
+            let _ = self.want(to);
+            return None;
+        };
+        let hold = urgency == Urgency::Soon && self.in_burst;
+        let taken = link.send_data(&mut self.fabric, Kind::FRAME, head, body, hold)?;
+        self.in_burst = true;
+        self.fabric.counts.frames += 1;
+        if taken == body.len() {
+            return Some(taken);
+        }
+        Some(taken + self.send_more(to, body.part(taken, body.len() - taken)))
+    }
+
+    fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
+        let mut taken = 0;
+        while taken < rest.len()
+            && let Some(link) = &mut self.links[to.index()]
+            && let Some(more) = link.send_data(
+                &mut self.fabric,
+                Kind::MORE,
+                Head::default(),
+                rest.part(taken, rest.len() - taken),
+                false,
+            )
+        {
+            taken += more;
+        }
+        self.fabric.doorbell.ring();
+        taken
+    }
+
+    fn poll(&mut self, sink: &mut dyn Sink) -> bool {
+        self.in_burst = false;
+        let mut busy = self.fabric.doorbell.is_holding();
+        self.fabric.doorbell.ring();
+        busy |= self.read_rings(sink);
+        busy |= self.reap(sink);
+        if !self.chores.is_empty() {
+            let Verbs {
+                chores,
+                links,
+                fabric,
+                ..
+            } = self;
+            chores.retain(|peer| {
+                links[peer.index()]
+                    .as_mut()
+                    .is_some_and(|link| link.do_chores(fabric))
+            });
+        }
+        if self.transfers.are_waiting() {
+            busy |= self.transfers.advance(&mut self.fabric, &mut self.links);
+        }
+        if self.has_pending_work() {
+            self.note_refused_requests();
+            self.settle_troubles(sink);
+            busy = true;
+        }
+        busy
+    }
+
+    fn holds_output(&self) -> bool {
+        self.fabric.doorbell.is_holding() || self.transfers.are_waiting()
+    }
+
+    fn arm(&mut self) -> bool {
+        self.fabric.counts.sleeps += 1;
+        self.close_rings();
+        self.fabric.doorbell.ring();
+        if self.has_pending_work() {
+            return false;
+        }
+        // A notification covers only later completions, so each queue is looked at once more.
+        for queue in self.fabric.rails.iter().flat_map(|rail| &rail.completions) {
+            let will_notify = queue.notify().is_ok();
+            self.reaped = queue.poll(&mut self.completions[..]);
+            if !will_notify || self.reaped != 0 {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.wake_epoll.as_fd())
+    }
+
+    fn service_fd(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.service_epoll.as_fd())
+    }
+
+    fn service(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut room = [MaybeUninit::uninit(); 8];
+        let Ok((ready, _)) = epoll::wait(&self.wake_epoll, &mut room, Some(&Timespec::default()))
+        else {
+            return false;
+        };
+        let is_ready = |meaning| ready.iter().any(|event| event.data.u64() == meaning);
+        if is_ready(COMPLETIONS) {
+            // One event a queue is due at most. Any other leaves the descriptor readable.
+            self.fabric
+                .rails
+                .iter()
+                .for_each(|rail| _ = rail.channel.take_event());
+        }
+        if is_ready(SERVICE) {
+            self.poll(sink);
+            self.serve_devices();
+            self.settle_troubles(sink);
+            self.serve_calls(sink);
+            self.meet_deadlines();
+            self.settle_troubles(sink);
+        }
+        !ready.is_empty()
+    }
+
+    fn expose(
+        &mut self,
+        region: Region,
+        access: Access,
+        _: Option<Peer>,
+    ) -> Result<RemoteKey, TransportError> {
+        if access == Access::Message && self.transfers.prefers_copy(region) {
+            return Err(TransportError(
+                "a copy costs less than a registration that cannot be kept".into(),
+            ));
+        }
+        self.transfers.expose(region, access).map_err(|error| {
+            let why = format!("{} {error}", self.fabric.whoami);
+            if !std::mem::replace(&mut self.has_warned_of_copies, true) {
+                self.roster.notice(&format!(
+                    "{why}. Large messages are copied instead, which is slower"
+                ));
+            }
+            TransportError(why)
+        })
+    }
+
+    fn withdraw(&mut self, key: RemoteKey) {
+        self.transfers.withdraw(key);
+    }
+
+    fn transfer(&mut self, with: Peer, transfer: Transfer) -> Result<(), TransportError> {
+        if !self.links[with.index()]
+            .as_ref()
+            .is_some_and(|link| link.is_open)
+        {
+            self.want(with)?;
+        }
+        self.transfers.start(&mut self.fabric, with, transfer);
+        self.transfers.advance(&mut self.fabric, &mut self.links);
+        Ok(())
+    }
+
+    fn counts(&self) -> Vec<(&'static str, u64)> {
+        let mut counts = self.fabric.named_counts();
+        counts.extend([
+            ("cache_hits", self.transfers.registrations.hits),
+            (
+                "cache_invalidations",
+                self.transfers.registrations.invalidations,
+            ),
+            ("strangers", self.connector.strangers),
+        ]);
+        counts
+    }
+}
