@@ -7,6 +7,7 @@ mod diagnosis;
 mod engine;
 mod error;
 mod ids;
+pub mod io;
 mod p2p;
 pub mod rma;
 mod runtime;

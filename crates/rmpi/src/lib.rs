@@ -45,6 +45,7 @@ mod address;
 mod collective;
 mod communicator;
 mod data;
+pub mod file;
 mod group;
 mod message;
 mod object;

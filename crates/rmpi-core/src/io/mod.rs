@@ -1,0 +1,38 @@
+//! Parallel files.
+//!
+//! An [`Access`] goes through the file's `view` to become `pieces` of the file, which `storage`
+//! reads and writes. A collective one may first be regrouped by `two_phase`. The shared pointer and
+//! the locks of atomic mode are with the `keeper` on rank 0, so no file is made beside the user's.
+//!
+//! No write ever touches a byte that it was not given. There is no read-modify-write, and so no
+//! need for the file system's locks.
+
+mod access;
+mod agreement;
+mod coverage;
+mod failure;
+mod file;
+mod hints;
+mod keeper;
+mod memory;
+mod mode;
+mod pieces;
+mod pointers;
+mod scatter;
+mod storage;
+#[cfg(test)]
+mod tests;
+mod two_phase;
+mod view;
+mod worker;
+
+pub use access::{Access, Flow, Position};
+pub use file::File;
+pub use hints::Hints;
+pub use mode::OpenMode;
+pub use pointers::Whence;
+pub use view::{Representation, View};
+
+/// The planes of a file's own communicator.
+const KEEPER_PLANE: u8 = 4;
+const EXCHANGE_PLANE: u8 = 5;

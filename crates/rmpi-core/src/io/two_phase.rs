@@ -1,0 +1,380 @@
+//! Collective access in two phases: ranks exchange their small, interleaved pieces, so that each
+//! aligned window of the file is read or written by one rank, its aggregator, in one large call.
+//!
+//! The windows are dealt round the aggregators, and a round handles one window of each. A rank
+//! tells an aggregator its pieces a round at a time, so memory does not grow with the file, and
+//! rounds in which nobody has anything are skipped.
+
+use std::convert::Infallible;
+use std::ops::Range;
+
+use rmpi_datatype::{Buffer, Datatype};
+
+use super::access::Transfer;
+use super::agreement::{pool, trade};
+use super::coverage::Coverage;
+use super::pieces::Pieces;
+use super::{EXCHANGE_PLANE, File, Flow, memory};
+use crate::coll::words::{decode, encode, room_for};
+use crate::{Channel, Comm, Error, Mode, Rank, Request, Result, Status, Tag};
+
+const PIECES: Tag = Tag(0);
+const DATA: Tag = Tag(1);
+const NOWHERE: u64 = u64::MAX;
+
+/// Pieces of these lengths and more cost less as system calls of their own than as messages.
+const LOCAL_READ_PIECE: u64 = 1 << 10;
+const LOCAL_WRITE_PIECE: u64 = 16 << 10;
+const NETWORK_PIECE: u64 = 1 << 20;
+
+pub(super) struct Plan<'a> {
+    aggregators: &'a [Rank],
+    window: u64,
+    /// The first byte that any rank accesses.
+    start: u64,
+}
+
+/// Collective. `None` if each rank is to do its own part; one that failed to plan passes `None`.
+pub(super) async fn plan<'a>(file: &'a File, own: Option<&Transfer>) -> Result<Option<Plan<'a>>> {
+    let (open, hints) = (&*file.0, file.state().hints);
+    if open.comm.size() == 1 {
+        return Ok(None);
+    }
+    let reads = own.is_some_and(|own| own.flow == Flow::Read);
+    let wish = if reads {
+        hints.gather_reads
+    } else {
+        hints.gather_writes
+    };
+    let large_piece = match (wish, open.placement.local, reads) {
+        (Some(true), ..) => u64::MAX,
+        (_, false, _) => NETWORK_PIECE,
+        (_, true, true) => LOCAL_READ_PIECE,
+        (_, true, false) => LOCAL_WRITE_PIECE,
+    };
+    let can_gather = own.is_some_and(|own| {
+        !own.atomic && (own.stream.is_empty() || own.view.ascends_over(&own.stream))
+    });
+    let bounds = own.and_then(Transfer::bounds).unwrap_or(NOWHERE..NOWHERE);
+    let piece = own.map_or(0, |own| own.view.typical_piece(&own.stream));
+    let summary = [
+        u64::from(can_gather && wish != Some(false)),
+        u64::from(!bounds.is_empty() && piece < large_piece),
+        bounds.start,
+        bounds.end,
+        // Where bytes are dear to write, even small neighbours that do not interleave are joined.
+        u64::from(wish == Some(true) || !open.placement.local),
+        hints.window(open.placement),
+        hints.aggregators(open.placement),
+    ];
+    let mut all = pool(&open.comm, summary).await?;
+    let [.., always, window, aggregators] = all[0];
+    let allowed = all.iter().all(|&[allowed, ..]| allowed == 1);
+    let has_small_pieces = all.iter().any(|&[_, small, ..]| small == 1);
+    all.sort_unstable_by_key(|&[_, _, start, ..]| start);
+    let interleaved =
+        !all.is_sorted_by(|&[_, _, _, end, ..], &[_, _, next_start, ..]| end <= next_start);
+    let plan = Plan {
+        aggregators: &open.candidates[..aggregators as usize],
+        window,
+        start: all[0][2],
+    };
+    Ok((allowed && has_small_pieces && (interleaved || always == 1)).then_some(plan))
+}
+
+/// Collective. Says how many of this rank's bytes were transferred.
+pub(super) async fn execute(comm: &Comm, plan: &Plan<'_>, transfer: &Transfer) -> Result<usize> {
+    let mut rounds = Rounds {
+        channel: comm.private_channel(EXCHANGE_PLANE),
+        transfer,
+        cursor: transfer.stream.start,
+        window: Vec::new(),
+        coverage: Coverage::default(),
+        post: Buffer::empty(),
+        stage: Vec::new(),
+        transferred: 0,
+        failure: None,
+    };
+    let mut start = plan.start;
+    while start != NOWHERE {
+        let shares = rounds.take_shares(plan, start / plan.window);
+        let mut notices = vec![[0, 0, rounds.next_place()]; comm.size()];
+        for share in &shares {
+            notices[share.rank.index()][..2]
+                .copy_from_slice(&[share.words.len() as u64, share.data.len() as u64]);
+        }
+        let notices = trade(comm, &notices).await?;
+        start = notices
+            .iter()
+            .map(|&[.., next]| next)
+            .min()
+            .unwrap_or(NOWHERE);
+        let clients = rounds.hear_clients(&shares, &notices).await?;
+        match transfer.flow {
+            Flow::Read => rounds.read(&shares, &clients).await?,
+            Flow::Write => rounds.write(&shares, &clients).await?,
+        }
+    }
+    rounds.failure.map_or(Ok(rounds.transferred), Err)
+}
+
+/// What one rank has in one window.
+struct Share {
+    /// The other party: the aggregator to its client, and the client to its aggregator.
+    rank: Rank,
+    /// The pieces, as [`Pieces::to_words`] gives them.
+    words: Vec<u64>,
+    /// Where the bytes are: in the client's packed stream, or in the aggregator's `post`.
+    data: Range<usize>,
+}
+
+struct Rounds<'a> {
+    channel: Channel,
+    transfer: &'a Transfer,
+    /// How far into the view's stream the rounds have come.
+    cursor: u64,
+    window: Vec<u8>,
+    coverage: Coverage,
+    /// The bytes that an aggregator exchanges with the other ranks.
+    post: Buffer,
+    stage: Vec<u8>,
+    transferred: usize,
+    /// After a failure of its storage, an aggregator goes on with the exchange alone.
+    failure: Option<Error>,
+}
+
+impl Rounds<'_> {
+    fn next_place(&self) -> u64 {
+        if self.cursor < self.transfer.stream.end {
+            self.transfer.view.place(self.cursor)
+        } else {
+            NOWHERE
+        }
+    }
+
+    /// This rank's shares of the round that begins with window number `first`.
+    fn take_shares(&mut self, plan: &Plan<'_>, first: u64) -> Vec<Share> {
+        let Transfer { view, stream, .. } = self.transfer;
+        let count = plan.aggregators.len() as u64;
+        let mut shares = Vec::new();
+        while self.next_place() != NOWHERE && self.next_place() / plan.window < first + count {
+            let number = self.next_place() / plan.window;
+            let limit = stream.end.min(self.cursor + plan.window);
+            let end = view.first_from((number + 1) * plan.window, self.cursor..limit);
+            shares.push(Share {
+                rank: plan.aggregators[(number % count) as usize],
+                words: view.pieces(self.cursor..end).to_words(),
+                data: (self.cursor - stream.start) as usize..(end - stream.start) as usize,
+            });
+            self.cursor = end;
+        }
+        shares
+    }
+
+    /// Sends this rank's pieces to their aggregators, and gives the shares of its own clients.
+    async fn hear_clients(&mut self, shares: &[Share], notices: &[[u64; 3]]) -> Result<Vec<Share>> {
+        let me = self.channel.me();
+        let mut requests = Vec::new();
+        for share in shares {
+            requests.push(self.channel.isend(
+                &encode(&share.words),
+                share.rank,
+                PIECES,
+                Mode::Standard,
+            ));
+        }
+        let (mut lists, mut posted) = (Vec::new(), 0);
+        for (rank, &[words, bytes, _]) in notices
+            .iter()
+            .enumerate()
+            .filter(|(_, notice)| notice[0] > 0)
+        {
+            let (rank, list) = (Rank::at(rank), room_for(words as usize));
+            requests.push(self.channel.irecv(&list, rank, PIECES));
+            // An aggregator's own bytes go straight between its buffer and its window.
+            let data = match shares.iter().find(|share| rank == me && share.rank == me) {
+                Some(own) => own.data.clone(),
+                None => {
+                    posted += bytes as usize;
+                    posted - bytes as usize..posted
+                }
+            };
+            lists.push((rank, list, data));
+        }
+        finish(requests).await?;
+        if self.post.bytes() < posted {
+            self.post = Buffer::scratch(posted.next_power_of_two(), &Datatype::BYTE);
+        }
+        Ok(lists
+            .into_iter()
+            .map(|(rank, list, data)| Share {
+                rank,
+                words: decode(&list),
+                data,
+            })
+            .collect())
+    }
+
+    /// The buffer that holds a client's bytes at its aggregator.
+    fn holder<'b>(&self, client: &Share, own: &'b Buffer, post: &'b Buffer) -> &'b Buffer {
+        if client.rank == self.channel.me() {
+            own
+        } else {
+            post
+        }
+    }
+
+    fn others<'b>(&self, shares: &'b [Share]) -> impl Iterator<Item = &'b Share> + use<'b> {
+        let me = self.channel.me();
+        shares.iter().filter(move |share| share.rank != me)
+    }
+
+    /// Sizes the window for these clients, and gives their pieces and the window's place in the file.
+    fn open_window(&mut self, clients: &[Share]) -> Option<(Vec<Pieces>, u64)> {
+        let pieces: Vec<Pieces> = clients
+            .iter()
+            .map(|client| Pieces::from_words(&client.words))
+            .collect();
+        let hull = pieces
+            .iter()
+            .filter_map(Pieces::hull)
+            .reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))?;
+        self.window.resize((hull.end - hull.start) as usize, 0);
+        Some((pieces, hull.start))
+    }
+
+    async fn write(&mut self, shares: &[Share], clients: &[Share]) -> Result<()> {
+        let data = &self.transfer.data;
+        let mut requests = Vec::new();
+        for client in self.others(clients) {
+            requests.push(self.channel.irecv(
+                &self.post.slice(client.data.start, client.data.len()),
+                client.rank,
+                DATA,
+            ));
+        }
+        for share in self.others(shares) {
+            let bytes = in_place(data, &share.data).unwrap_or_else(|| {
+                let mut packed = Vec::new();
+                data.pack_onto(share.data.start, share.data.len(), &mut packed);
+                Buffer::from_vec(packed)
+            });
+            requests.push(self.channel.isend(&bytes, share.rank, DATA, Mode::Standard));
+        }
+        finish(requests).await?;
+        self.transferred += shares.iter().map(|share| share.data.len()).sum::<usize>();
+        if self.failure.is_none() {
+            self.failure = self.write_window(clients).err();
+        }
+        Ok(())
+    }
+
+    fn write_window(&mut self, clients: &[Share]) -> Result<()> {
+        let Some((pieces, origin)) = self.open_window(clients) else {
+            return Ok(());
+        };
+        self.coverage.reset(self.window.len());
+        for (client, pieces) in clients.iter().zip(&pieces) {
+            let holder = self.holder(client, &self.transfer.data, &self.post);
+            memory::with_bytes(holder, client.data.clone(), &mut self.stage, |bytes| {
+                pieces.for_each_from(origin, |place, source| {
+                    self.window[place.clone()].copy_from_slice(&bytes[source]);
+                    self.coverage.mark(place);
+                });
+            });
+        }
+        // Closing up the holes leaves the bytes as the storage takes them.
+        let (mut covered, mut bytes) = (Pieces::default(), 0);
+        for range in self.coverage.ranges() {
+            covered.push(origin + range.start as u64, range.len() as u64);
+            if range.start > bytes {
+                self.window.copy_within(range.clone(), bytes);
+            }
+            bytes += range.len();
+        }
+        self.transfer.storage.write(&covered, &self.window[..bytes])
+    }
+
+    async fn read(&mut self, shares: &[Share], clients: &[Share]) -> Result<()> {
+        let data = &self.transfer.data;
+        let (mut requests, mut staged) = (Vec::new(), Vec::new());
+        for share in self.others(shares) {
+            let room = in_place(data, &share.data);
+            let stage = room
+                .is_none()
+                .then(|| Buffer::scratch(share.data.len(), &Datatype::BYTE));
+            requests.extend(
+                room.iter()
+                    .chain(&stage)
+                    .map(|room| self.channel.irecv(room, share.rank, DATA)),
+            );
+            staged.push((share.data.start, stage));
+        }
+        for (client, bytes) in clients.iter().zip(self.read_window(clients)) {
+            if client.rank == self.channel.me() {
+                self.transferred += bytes;
+            } else {
+                requests.push(self.channel.isend(
+                    &self.post.slice(client.data.start, bytes),
+                    client.rank,
+                    DATA,
+                    Mode::Standard,
+                ));
+            }
+        }
+        for ((offset, stage), status) in staged.into_iter().zip(finish(requests).await?) {
+            self.transferred += status.bytes;
+            if let Some(stage) = stage {
+                memory::with_bytes(&stage, 0..status.bytes, &mut self.stage, |bytes| {
+                    data.unpack(offset, bytes)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Says how many bytes each client gets: fewer than it asked for, at the end of the file.
+    fn read_window(&mut self, clients: &[Share]) -> Vec<usize> {
+        let Some((pieces, origin)) = self.open_window(clients) else {
+            return Vec::new();
+        };
+        let present = self
+            .transfer
+            .storage
+            .read_at(origin, &mut self.window)
+            .unwrap_or_else(|error| {
+                self.failure = Some(error);
+                0
+            });
+        let mut given = Vec::new();
+        for (client, pieces) in clients.iter().zip(&pieces) {
+            let holder = self.holder(client, &self.transfer.data, &self.post);
+            let Ok(bytes) = memory::fill(holder, client.data.clone(), &mut self.stage, |out| {
+                let mut done = 0;
+                pieces.for_each_from(origin, |place, _| {
+                    let found = &self.window[place.start.min(present)..place.end.min(present)];
+                    out[done..done + found.len()].copy_from_slice(found);
+                    done += found.len();
+                });
+                Ok::<_, Infallible>(done)
+            });
+            given.push(bytes);
+        }
+        given
+    }
+}
+
+/// `range` of the packed stream as a buffer of its own, if it lies in memory as it is.
+fn in_place(data: &Buffer, range: &Range<usize>) -> Option<Buffer> {
+    data.as_bytes()
+        .map(|bytes| bytes.slice(range.start, range.len()))
+}
+
+/// Waits for every request, even after one has failed: their buffers may be the program's.
+async fn finish(requests: Vec<Result<Request>>) -> Result<Vec<Status>> {
+    let mut outcomes = Vec::with_capacity(requests.len());
+    for request in requests {
+        outcomes.push(async { request?.await }.await);
+    }
+    outcomes.into_iter().collect()
+}
