@@ -162,11 +162,12 @@ impl<B> Plan<B> {
             memory,
         } = *self;
         // SAFETY: the caller's promise.
+        let buffer = unsafe { memory(data) };
         Access {
             flow,
             position,
             collective,
-            buffer: unsafe { memory(data) },
+            buffer,
         }
     }
 }
@@ -194,8 +195,8 @@ impl<B, R: Report> Transfer<'_, B, R> {
         B: Borrowed + 'scope,
     {
         let _call = world::enter(self.plan.name());
-        // SAFETY: the scope keeps the buffer borrowed and untouched until the request has ended.
         scope.adopt(self.data, |data| {
+            // SAFETY: the scope keeps the buffer borrowed and untouched until the request has ended.
             self.file.start(unsafe { self.plan.access(data) })
         })
     }
@@ -207,8 +208,8 @@ impl<B, R: Report> Transfer<'_, B, R> {
         B: Send + 'static,
     {
         let _call = world::enter(self.plan.name());
-        // SAFETY: the request keeps the buffer in place and untouched until it has ended.
         Request::launch(self.data, |data| {
+            // SAFETY: the request keeps the buffer in place and untouched until it has ended.
             self.file.start(unsafe { self.plan.access(data) })
         })
     }

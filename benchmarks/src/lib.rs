@@ -1,1 +1,0 @@
-//! IMB-like MPI benchmarks, written against the rmpi API.

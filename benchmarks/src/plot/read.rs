@@ -1,0 +1,192 @@
+//! Reads tables back, from our JSON or from what `rmpi-bench` and IMB print.
+
+use std::io::Read;
+
+use serde::Deserialize;
+
+use crate::report::{FORMAT_VERSION, Results, Table};
+
+const LARGEST_FILE: u64 = 64 << 20;
+
+pub fn file(path: &str) -> Result<Vec<Table>, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read it: {error}"))?;
+    if bytes.len() as u64 > LARGEST_FILE {
+        return Err("a results file may hold at most 64 MiB".into());
+    }
+    tables(&String::from_utf8_lossy(&bytes))
+}
+
+fn tables(text: &str) -> Result<Vec<Table>, String> {
+    let text = text.trim_start_matches('\u{feff}');
+    let mut tables = if text.trim_start().starts_with('{') {
+        json(text)?
+    } else {
+        printed(text)?
+    };
+    tables.retain(|table| !table.rows.is_empty());
+    if tables.is_empty() {
+        return Err("it holds no table. Give it, in UTF-8, the output of IMB, rmpi-bench or rmpi-bench -json".into());
+    }
+    Ok(tables)
+}
+
+fn json(text: &str) -> Result<Vec<Table>, String> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        format_version: u32,
+    }
+    let not_ours = |error| format!("it is not what rmpi-bench -json writes: {error}");
+    let version = serde_json::from_str::<Versioned>(text)
+        .map_err(not_ours)?
+        .format_version;
+    if version != FORMAT_VERSION {
+        return Err(format!(
+            "it has format version {version} and this rmpi-bench reads {FORMAT_VERSION}: plot it with the one that wrote it"
+        ));
+    }
+    let tables = serde_json::from_str::<Results>(text)
+        .map_err(not_ours)?
+        .tables;
+    match tables.iter().find(|table| {
+        table
+            .rows
+            .iter()
+            .any(|row| row.len() != table.columns.len())
+    }) {
+        Some(table) => Err(format!(
+            "a row of {} does not fit its columns",
+            table.benchmark
+        )),
+        None => Ok(tables),
+    }
+}
+
+fn printed(text: &str) -> Result<Vec<Table>, String> {
+    let mut tables: Vec<Table> = Vec::new();
+    let mut next = Table {
+        benchmark: "Unnamed benchmark".into(),
+        groups: 1,
+        ..Table::default()
+    };
+    // Rows follow a header with nothing but blank lines and other programs' messages between.
+    let mut in_table = false;
+    for (index, line) in text.lines().enumerate() {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        if words
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case("#repetitions"))
+        {
+            let columns = words.iter().map(|&word| word.into()).collect();
+            tables.push(Table {
+                columns,
+                ..next.clone()
+            });
+            in_table = true;
+        } else if let Some(comment) = line.trim_start().strip_prefix('#') {
+            in_table &= !read_heading(comment, &mut next);
+        } else if let Some(table) = tables.last_mut().filter(|_| in_table) {
+            let row = read_row(&words, table.columns.len());
+            table
+                .rows
+                .extend(row.map_err(|why| format!("line {}: {why}", index + 1))?);
+        }
+    }
+    Ok(tables)
+}
+
+/// Notes what a comment says of the next table, and tells whether it begins one.
+fn read_heading(comment: &str, next: &mut Table) -> bool {
+    let number = |word: &str| word.parse().unwrap_or(0);
+    match comment.split_whitespace().collect::<Vec<_>>()[..] {
+        ["Benchmarking", name, ..] => {
+            let benchmark = name.trim_start_matches("Multi-").into();
+            *next = Table {
+                benchmark,
+                groups: 1,
+                ..Table::default()
+            };
+            return true;
+        }
+        ["#processes", "=", processes, ..] => next.processes = number(processes),
+        ["(", groups, "groups", "of", processes, ..] => {
+            (next.groups, next.processes) = (number(groups), number(processes))
+        }
+        ["Group", group] => next.group = group.parse().ok(),
+        ["MODE:", mode] => next.mode = Some(mode.into()),
+        _ => {}
+    }
+    false
+}
+
+/// `None` for a line that is not a row, or for a size that IMB gave up on.
+fn read_row(words: &[&str], columns: usize) -> Result<Option<Vec<f64>>, String> {
+    let number = |word: &&str| word.parse().ok().filter(|value: &f64| value.is_finite());
+    let numbers: Vec<f64> = words.iter().map_while(number).collect();
+    match numbers.len() {
+        found if found == columns => Ok(Some(numbers)),
+        0 | 1 => Ok(None),
+        found => Err(format!(
+            "expected {columns} numbers like 12.5 and found {found}: {}",
+            words.join(" ")
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PRINTED: &str = "\
+# Benchmarking Unidir_put
+# #processes = 2
+#    MODE: AGGREGATE
+       #bytes #repetitions      t[usec]   Mbytes/sec
+            0         1000         0.26         0.00
+a warning from the launcher
+            8         1000         0.50        16.00 time-out.
+           16 out-of-mem.; needed X= 1.001 GB
+# Benchmarking Multi-Barrier
+# ( 2 groups of 4 processes each running simultaneous )
+ #repetitions  t_min[usec]  t_max[usec]  t_avg[usec]
+         1000         0.32         0.34         0.33
+";
+
+    #[test]
+    fn printed_tables_are_read_with_their_headings() {
+        let [put, barrier] = &tables(PRINTED).unwrap()[..] else {
+            panic!("two tables")
+        };
+        assert_eq!(
+            (&*put.benchmark, put.processes, put.mode.as_deref()),
+            ("Unidir_put", 2, Some("AGGREGATE"))
+        );
+        assert_eq!(
+            put.rows,
+            [[0.0, 1000.0, 0.26, 0.0], [8.0, 1000.0, 0.5, 16.0]]
+        );
+        assert_eq!(
+            (&*barrier.benchmark, barrier.groups, barrier.processes),
+            ("Barrier", 2, 4)
+        );
+    }
+
+    #[test]
+    fn untidy_saving_changes_nothing() {
+        let untidy = format!(
+            "\u{feff}{}",
+            PRINTED.replace('\n', " \r\n\r\n").replace("    ", "\t")
+        );
+        assert_eq!(tables(&untidy), tables(PRINTED));
+    }
+
+    #[test]
+    fn what_cannot_be_trusted_is_refused() {
+        let complaint = |text: &str| tables(text).unwrap_err();
+        assert!(complaint(&PRINTED.replace("0.26", "0,26")).starts_with("line 5:"));
+        assert!(complaint(r#"{"format_version": 2}"#).contains("format version 2"));
+        assert!(complaint("hello").contains("no table"));
+    }
+}
