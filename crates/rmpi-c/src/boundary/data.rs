@@ -86,6 +86,12 @@ impl Address {
         }))
     }
 
+    /// `length` bytes here, for a window. They may begin at `MPI_BOTTOM`.
+    pub fn region(self, length: usize) -> Buffer {
+        // SAFETY: `from_c` was promised that the program leaves these bytes to the window.
+        unsafe { Buffer::from_raw_bytes(self.pointer, length) }
+    }
+
     /// Null stays null, so that it is still noticed.
     pub fn advanced(self, bytes: usize) -> Address {
         if self.pointer.is_null() {

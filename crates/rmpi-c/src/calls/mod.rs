@@ -26,6 +26,7 @@ pub mod tools;
 pub mod topologies;
 pub mod type_constructors;
 pub mod types;
+pub mod windows;
 
 pub use collectives::Form;
 

@@ -102,6 +102,7 @@ fn choose(owner: Owner) -> Option<Chosen> {
             return handler_of::<Communicator>(handle);
         }
         Owner::Object(Kind::Comm, handle) => handler_of::<Communicator>(handle),
+        Owner::Object(Kind::Win, handle) => handler_of::<super::Window>(handle),
         Owner::Object(Kind::Session, handle) => handler_of::<Session>(handle),
         Owner::Object(Kind::Errhandler, handle) => Ref::<Errhandler>::find(handle).map(|handler| {
             let kind = if let Errhandler::User(user) = &*handler {

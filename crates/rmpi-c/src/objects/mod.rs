@@ -8,6 +8,7 @@ mod info;
 mod operation;
 pub mod predefined_types;
 mod request;
+mod window;
 
 pub use attributes::{Attributes, HasAttributes, Keyval};
 pub use communicator::{BufferSlot, Communicator, Group, Name, Session};
@@ -16,6 +17,7 @@ pub use errhandler::{Errhandler, HandlerSlot, HasErrhandler};
 pub use info::Info;
 pub use operation::{Operation, UserForm, UserOperation};
 pub use request::{Generalized, Request, RequestKind, report};
+pub use window::{Window, WindowFacts};
 
 use std::sync::Mutex;
 

@@ -253,6 +253,12 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         self.core.flush_all()
     }
 
+    /// Under a lock, waits until the operations so far have left this rank, or brought their results.
+    #[inline]
+    pub fn flush_local_all(&self) -> Result<()> {
+        self.core.flush_local_all()
+    }
+
     #[inline(always)]
     fn start_update<D: Data + ?Sized>(
         &self,
