@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use rmpi_job::Settings;
-use rmpi_job::settings::{Setting, environment_assignments};
+use rmpi_job::settings::{Setting, assignments};
 
 use crate::boundary::{Address, Array, Length, Out, OutText};
 use crate::failure::{Failure, Result, refuse};
@@ -147,11 +147,11 @@ pub fn t_cvar_handle_free(handle: Out<i64>) -> Result {
 pub fn t_cvar_read(handle: i64, buf: OutText) -> Result {
     let row = setting_of(handle)?;
     let is_for_row = |name: &str| Setting::find(name).is_some_and(|found| found.name == row.name);
-    let assigned = environment_assignments()
+    let assigned = assignments(std::env::vars_os())
         .into_iter()
-        .rfind(|(name, _)| is_for_row(name));
+        .rfind(|assigned| is_for_row(&assigned.name));
     buf.set(
-        assigned.as_ref().map_or(row.default, |(_, value)| value),
+        assigned.as_ref().map_or(row.default, |it| &it.value),
         VALUE_BYTES,
     )
     .map(drop)

@@ -10,11 +10,11 @@ use crate::{Context, Result};
 
 const WORD: usize = size_of::<u64>();
 
-pub(super) fn encode(words: &[u64]) -> Buffer {
+pub(crate) fn encode(words: &[u64]) -> Buffer {
     Buffer::from_vec(words.iter().flat_map(|word| word.to_le_bytes()).collect())
 }
 
-pub(super) fn decode(buffer: &Buffer) -> Vec<u64> {
+pub(crate) fn decode(buffer: &Buffer) -> Vec<u64> {
     let bytes = buffer.to_vec();
     bytes
         .as_chunks()
@@ -25,7 +25,7 @@ pub(super) fn decode(buffer: &Buffer) -> Vec<u64> {
         .collect()
 }
 
-pub(super) fn room_for(words: usize) -> Buffer {
+pub(crate) fn room_for(words: usize) -> Buffer {
     Buffer::from_vec(vec![0; words * WORD])
 }
 
