@@ -13,6 +13,7 @@ pub mod completion;
 pub mod conversion;
 pub mod environment;
 pub mod errors;
+pub mod files;
 pub mod groups;
 pub mod info;
 pub mod packing;

@@ -103,6 +103,9 @@ fn choose(owner: Owner) -> Option<Chosen> {
         }
         Owner::Object(Kind::Comm, handle) => handler_of::<Communicator>(handle),
         Owner::Object(Kind::Win, handle) => handler_of::<super::Window>(handle),
+        Owner::Object(Kind::File, handle) => {
+            return super::file::handler(handle).map(|(handler, file)| (handler, Kind::File, file));
+        }
         Owner::Object(Kind::Session, handle) => handler_of::<Session>(handle),
         Owner::Object(Kind::Errhandler, handle) => Ref::<Errhandler>::find(handle).map(|handler| {
             let kind = if let Errhandler::User(user) = &*handler {

@@ -4,6 +4,7 @@ pub mod attributes;
 mod communicator;
 mod datatype;
 pub mod errhandler;
+pub mod file;
 mod info;
 mod operation;
 pub mod predefined_types;
