@@ -15,11 +15,13 @@ const LONG: usize = 1024;
 ///
 /// # Safety
 /// As for [`ptr::copy`].
-#[inline]
+#[inline(always)]
 pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: each way stays within `len` bytes, and reads a byte before it may overwrite it.
     unsafe {
         match len {
+            0 => {}
+            17..=32 => copy_both_ends::<u128>(from, to, len),
             8..=16 => copy_both_ends::<u64>(from, to, len),
             4..8 => copy_both_ends::<u32>(from, to, len),
             #[cfg(target_arch = "x86_64")]
@@ -52,6 +54,7 @@ unsafe fn copy_both_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 /// As for [`ptr::copy`].
 #[cfg(target_arch = "x86_64")]
+#[inline(never)]
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the loop is given only what it can take: a CPU with AVX2, and long ranges that are apart.
     unsafe {
@@ -64,7 +67,7 @@ unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
 }
 
 /// [`slice::copy_from_slice`] by way of [`copy`].
-#[inline]
+#[inline(always)]
 pub fn copy_slice(from: &[u8], to: &mut [u8]) {
     assert_eq!(from.len(), to.len());
     // SAFETY: both slices are that long.
@@ -78,6 +81,18 @@ pub fn prefetch(address: *const u8) {
     // SAFETY: a prefetch never faults, and every x86-64 CPU has it.
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Asks for the line at `address` to be taken from other cores. Any address will do.
+#[inline]
+pub fn prefetch_to_write(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: it never faults, and an x86-64 CPU that lacks it does nothing.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;

@@ -7,7 +7,8 @@ macro_rules! builtins {
     ($($(#[$doc:meta])* $name:ident: $form:expr,)*) => {
         /// A predefined type.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[repr(u8)]
+        // A whole word, so that a datatype moves as two words and not byte by byte.
+        #[repr(usize)]
         pub enum Builtin { $($(#[$doc])* $name,)* }
 
         impl Builtin {

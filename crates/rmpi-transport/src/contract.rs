@@ -84,6 +84,12 @@ pub trait Transport: Send {
     /// It is called in a tight loop, and must not slow down with idle peers.
     fn poll(&mut self, sink: &mut dyn Sink) -> bool;
 
+    /// A shortcut past [`Transport::poll`]: waits a microsecond or two for the peer's next frame. If that
+    /// has this head, comes whole and fits, copies its body and returns its length. Any other frame stays.
+    fn take_next(&mut self, _from: Peer, _head: Head, _into: &mut [u8]) -> Option<usize> {
+        None
+    }
+
     /// Whether bytes that were taken still need polls to leave. The engine sees that they get them,
     /// while the program computes and before it ends.
     fn holds_output(&self) -> bool;

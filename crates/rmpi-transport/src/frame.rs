@@ -24,20 +24,22 @@ impl fmt::Display for Peer {
 }
 
 /// The part of a frame that the engine reads first. Transports carry it unread.
+/// As a pair, unlike an array, it is passed in registers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Head(pub [u64; 2]);
+pub struct Head(pub u64, pub u64);
 
 impl Head {
     pub const BYTES: usize = 16;
 
     #[inline]
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
-        bytemuck::cast(self.0.map(u64::to_le))
+        bytemuck::cast([self.0.to_le(), self.1.to_le()])
     }
 
     #[inline]
     pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
-        Self(bytemuck::cast::<_, [u64; 2]>(bytes).map(u64::from_le))
+        let [first, second] = bytemuck::cast::<_, [u64; 2]>(bytes).map(u64::from_le);
+        Self(first, second)
     }
 }
 

@@ -43,8 +43,8 @@ impl Sink for Protocol {
         if self.trouble.exists() && self.peers.get(from).failure.is_some() {
             return;
         }
-        match Frame::parse(head) {
-            Some(Frame::Eager(key)) if first.len() == len => match self.posted.take(key) {
+        match Frame::parse_eager(head) {
+            Some(key) if first.len() == len => match self.posted.take(key) {
                 Some(receive) => {
                     let buffer = &self.operations[receive].buffer;
                     store(buffer, 0, first);
@@ -59,14 +59,7 @@ impl Sink for Protocol {
                     },
                 ),
             },
-            frame => {
-                if frame
-                    .and_then(|frame| self.other_frame(from, frame, len, first))
-                    .is_none()
-                {
-                    self.refuse(from, head);
-                }
-            }
+            _ => self.uncommon_frame(from, head, len, first),
         }
     }
 
@@ -129,8 +122,21 @@ impl Sink for Protocol {
 }
 
 impl Protocol {
+    #[inline(never)]
+    fn uncommon_frame(&mut self, from: Peer, head: Head, len: usize, first: &[u8]) {
+        if Frame::parse(head)
+            .and_then(|frame| self.take_frame(from, frame, len, first))
+            .is_none()
+        {
+            let why = format!(
+                "it sent a frame that fits nothing here ({head:x?}); its memory may be corrupt"
+            );
+            self.lost(from, TransportError(why));
+        }
+    }
+
     /// `None` if the frame makes no sense here.
-    fn other_frame(&mut self, from: Peer, frame: Frame, len: usize, first: &[u8]) -> Option<()> {
+    fn take_frame(&mut self, from: Peer, frame: Frame, len: usize, first: &[u8]) -> Option<()> {
         match frame {
             Frame::Eager(key) => self.take_eager(from, key, len, Vec::new(), first),
             Frame::Offer(key) if len <= Terms::MAX_BYTES => self.take_terms(from, key, len, first),
@@ -184,14 +190,6 @@ impl Protocol {
             Stage::Offered | Stage::Retracting
         )
         .then_some(())
-    }
-
-    #[cold]
-    fn refuse(&mut self, from: Peer, head: Head) {
-        let why = format!(
-            "{from} sent a frame that fits nothing here ({head:x?}); its memory may be corrupt"
-        );
-        self.lost(from, TransportError(why));
     }
 
     /// Takes the next `part` of an eager message, of which `kept` came before. A receive that was

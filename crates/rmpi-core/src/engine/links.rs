@@ -33,6 +33,12 @@ impl Links {
         self.absent.push(why);
     }
 
+    /// The preferred link, which is shared memory if that is open.
+    #[inline]
+    pub fn first(&mut self) -> Option<&mut Box<dyn Transport>> {
+        self.open.first_mut()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (LinkId, &dyn Transport)> {
         (0..).map(LinkId).zip(self.open.iter().map(|link| &**link))
     }

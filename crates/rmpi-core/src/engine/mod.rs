@@ -3,6 +3,7 @@
 
 mod arrival;
 mod early;
+mod express;
 mod failure;
 mod links;
 mod matching;

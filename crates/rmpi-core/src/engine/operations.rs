@@ -81,7 +81,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    #[inline]
+    #[inline(always)]
     pub fn new(stage: Stage, buffer: Buffer, key: Key, peer: Peer) -> Self {
         let size = buffer.bytes();
         Self {
@@ -115,15 +115,27 @@ pub struct Operations {
 }
 
 impl Operations {
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, operation: Operation) -> OperationId {
-        let Some(id) = self.free.pop() else {
-            self.table.push(operation);
-            return OperationId(self.table.len() as u32 - 1);
-        };
-        // A free row owns nothing.
-        mem::forget(mem::replace(&mut self[id], operation));
+        let id = self.free.pop().unwrap_or_else(|| self.grow());
+        let row = &mut self[id];
+        // Field by field, the row is written straight from registers. A free row owns nothing.
+        mem::forget(mem::replace(&mut row.buffer, operation.buffer));
+        (row.stage, row.key, row.peer) = (operation.stage, operation.key, operation.peer);
+        (row.size, row.wanted, row.moved) = (operation.size, operation.wanted, 0);
+        (row.attended, row.detached) = (operation.attended, false);
         id
+    }
+
+    #[cold]
+    fn grow(&mut self) -> OperationId {
+        self.table.push(Operation::new(
+            Stage::Free,
+            Buffer::empty(),
+            Key::from_words([0; 2]),
+            Peer(0),
+        ));
+        OperationId(self.table.len() as u32 - 1)
     }
 
     /// Gives back the table's memory, if no request refers to it.
@@ -193,26 +205,43 @@ impl IndexMut<OperationId> for Operations {
 }
 
 impl Protocol {
+    /// The operation, or one that only holds the outcome.
+    #[inline(always)]
+    pub fn operation_of(&mut self, started: Started) -> OperationId {
+        match started {
+            Started::Running(id) => id,
+            Started::Ended(outcome) => {
+                let id = self.operations.manual();
+                (self.operations[id].stage, self.operations[id].outcome) = (Stage::Done, outcome);
+                id
+            }
+        }
+    }
+
     /// Ends an operation. Nothing may touch its buffer any more.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self, id: OperationId, outcome: Result<Status>) {
         let operation = &mut self.operations[id];
         operation.stage = Stage::Done;
-        operation.outcome = outcome;
-        let (attended, detached) = (operation.attended, operation.detached);
-        if operation.rare.is_some() {
-            self.forget_waker(id, true);
-            self.operations[id].rare = None;
-        }
-        self.operations.attended -= usize::from(attended);
-        if detached {
-            drop(self.take(id));
+        mem::forget(mem::replace(&mut operation.outcome, outcome));
+        if operation.attended || operation.detached || operation.rare.is_some() {
+            self.tidy_up(id);
         }
         self.signals.stir();
     }
 
+    #[inline(never)]
+    fn tidy_up(&mut self, id: OperationId) {
+        self.forget_waker(id, true);
+        self.operations[id].rare = None;
+        self.operations.attended -= usize::from(self.operations[id].attended);
+        if self.operations[id].detached {
+            drop(self.take(id));
+        }
+    }
+
     /// Frees an operation that has ended, and gives its outcome.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: OperationId) -> Option<Result<Status>> {
         if !self.operations.is_done(id) {
             return None;
@@ -220,11 +249,19 @@ impl Protocol {
         if self.observers.is_some() {
             self.observe_take(id);
         }
+        let buffer = &self.operations[id].buffer;
+        if buffer.is_kept_alive() || buffer.datatype().as_builtin().is_none() {
+            self.release_buffer(id);
+        }
+        Some(self.operations.release(id))
+    }
+
+    #[inline(never)]
+    fn release_buffer(&mut self, id: OperationId) {
         let buffer = mem::replace(&mut self.operations[id].buffer, Buffer::empty());
         if buffer.is_kept_alive() {
             self.signals.drop_later(buffer);
         }
-        Some(self.operations.release(id))
     }
 
     /// Nobody will ask for the operation's outcome.

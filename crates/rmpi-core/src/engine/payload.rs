@@ -32,10 +32,20 @@ impl<'a> Payload<'a> {
     }
 
     /// Where `len` received bytes from `start` on belong, if that is one piece of memory.
+    #[inline]
     pub fn landing(self, start: usize, len: usize) -> Option<&'a mut [u8]> {
         let first = self.span(start, len).filter(|_| len > 0)?;
         // SAFETY: the span lies in the buffer, which nobody else touches while it is being received into.
         Some(unsafe { std::slice::from_raw_parts_mut(first, len) })
+    }
+
+    /// The whole buffer, to receive into, if it is one piece of memory.
+    #[inline]
+    pub fn whole(self) -> Option<&'a mut [u8]> {
+        match self.0.bytes() {
+            0 => Some(&mut []),
+            len => self.landing(0, len),
+        }
     }
 
     /// The first `len` bytes, for remote access, if they are one piece of memory.

@@ -6,6 +6,7 @@ use rmpi_transport::{Direction, Peer, RemoteKey, Token, Transfer};
 
 use super::early::{Contents, Envelope};
 use super::links::LinkId;
+use super::matching::Place;
 use super::operations::{Operation, Stage};
 use super::outbox::Outgoing;
 use super::payload::Payload;
@@ -34,7 +35,7 @@ pub fn outcome(key: Key, size: usize, buffer: &Buffer) -> Result<Status> {
 }
 
 /// Stores what fits of the part of a message that starts at `offset`.
-#[inline]
+#[inline(always)]
 pub fn store(buffer: &Buffer, offset: usize, part: &[u8]) {
     let fits = buffer.bytes().saturating_sub(offset).min(part.len());
     if fits > 0 {
@@ -43,7 +44,7 @@ pub fn store(buffer: &Buffer, offset: usize, part: &[u8]) {
 }
 
 impl Engine {
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         buffer: &Buffer,
@@ -52,14 +53,20 @@ impl Engine {
     ) -> Result<Started> {
         let protocol = &mut self.protocol;
         if let Some(place) = protocol.find_early(senders, pattern)? {
-            let claimed = protocol.remove_early(place);
-            return Ok(self.receive_claimed(claimed, buffer));
+            return Ok(self.receive_early(place, buffer));
         }
         let id = protocol.new_receive(Stage::Receiving, buffer.clone(), senders, pattern);
         protocol.operations[id].stage = Stage::Posted(protocol.posted.push(pattern, id));
         Ok(Started::Running(id))
     }
 
+    #[inline(never)]
+    fn receive_early(&mut self, place: Place, buffer: &Buffer) -> Started {
+        let claimed = self.protocol.remove_early(place);
+        self.receive_claimed(claimed, buffer)
+    }
+
+    #[inline(always)]
     pub fn receive_claimed(
         &mut self,
         Claimed { key, envelope, .. }: Claimed,
@@ -89,15 +96,17 @@ impl Engine {
         started
     }
 
-    /// Has a non-blocking receive go on while the program computes, if its message may need that.
-    #[inline]
-    pub fn attend_receive(&mut self, id: OperationId) {
+    /// Leaves a receive for a request to end. It goes on while the program computes, if its message may need that.
+    #[inline(always)]
+    pub fn leave_receive(&mut self, started: Started) -> OperationId {
+        let id = self.protocol.operation_of(started);
         let operations = &mut self.protocol.operations;
         if operations[id].wanted >= ATTENDED_SIZE && !operations.is_done(id) {
             operations[id].attended = true;
             operations.attended += 1;
             self.protocol.signals.summon();
         }
+        id
     }
 
     pub(super) fn fetch(&mut self, receive: OperationId, link: LinkId, key: RemoteKey) {
@@ -125,7 +134,7 @@ impl Engine {
 }
 
 impl Protocol {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new_receive(
         &mut self,
         stage: Stage,

@@ -20,7 +20,7 @@ const SELF_EAGER_LIMIT: usize = 64 << 10;
 
 impl Engine {
     /// Returns the operation, unless the send has ended already.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         buffer: &Buffer,
@@ -70,13 +70,19 @@ impl Engine {
                 self.protocol.signals.summon();
                 self.protocol.signals.stir();
             }
-            self.unheard += size + MESSAGE_WEIGHT;
-            if self.unheard > LISTEN_INTERVAL {
-                self.listen();
-            }
+            self.count_unheard(size);
             return Ok(None);
         }
         Ok(self.send_slowly(buffer, to, key, mode, urgency))
+    }
+
+    /// Notes a message that passed without a poll.
+    #[inline]
+    pub(super) fn count_unheard(&mut self, size: usize) {
+        self.unheard += size + MESSAGE_WEIGHT;
+        if self.unheard > LISTEN_INTERVAL {
+            self.listen();
+        }
     }
 
     #[cold]
@@ -85,6 +91,7 @@ impl Engine {
         self.turn();
     }
 
+    #[inline(never)]
     fn continue_eager(&mut self, buffer: &Buffer, to: Peer, key: Key, taken: usize) -> OperationId {
         let id = self.protocol.new_send(buffer, to, key, Stage::Sending);
         self.protocol.operations[id].moved = taken;
@@ -93,6 +100,7 @@ impl Engine {
         id
     }
 
+    #[inline(never)]
     fn send_slowly(
         &mut self,
         buffer: &Buffer,
@@ -112,10 +120,7 @@ impl Engine {
         };
         self.catch_up();
         self.protocol.signals.stir();
-        self.unheard += MESSAGE_WEIGHT * 16;
-        if self.unheard > LISTEN_INTERVAL {
-            self.listen();
-        }
+        self.count_unheard(MESSAGE_WEIGHT * 16);
         id
     }
 

@@ -79,11 +79,16 @@ impl Frame {
                 ],
             ),
         };
-        Head([first, second | kind << KIND_SHIFT])
+        Head(first, second | kind << KIND_SHIFT)
     }
 
+    /// The key, if the frame is an `Eager`.
     #[inline]
-    pub fn parse(Head([first, second]): Head) -> Option<Self> {
+    pub fn parse_eager(Head(first, second): Head) -> Option<Key> {
+        (second >> KIND_SHIFT == 0).then(|| Key::from_words([first, second]))
+    }
+
+    pub fn parse(Head(first, second): Head) -> Option<Self> {
         let id = OperationId(first as u32);
         Some(match second >> KIND_SHIFT {
             0 => Self::Eager(Key::from_words([first, second])),
@@ -194,7 +199,7 @@ mod tests {
         ] {
             assert_eq!(Frame::parse(frame.head()), Some(frame));
         }
-        assert_eq!(Frame::parse(Head([0, u64::MAX])), None);
+        assert_eq!(Frame::parse(Head(0, u64::MAX)), None);
     }
 
     #[test]

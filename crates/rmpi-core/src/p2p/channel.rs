@@ -6,6 +6,9 @@ use rmpi_transport::{Peer, Urgency};
 use crate::engine::{Key, Senders, Started};
 use crate::{Context, Error, ErrorClass, Members, Rank, Request, Result, Runtime, Status, Tag};
 
+/// A send-receive starts with its send up to this size.
+const SENT_FIRST: usize = 2 << 10;
+
 /// When a send may end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -60,7 +63,7 @@ impl Channel {
         &self.destinations
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn send(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
         let Some((peer, key)) = self.address(to, tag)? else {
             return Ok(());
@@ -72,12 +75,23 @@ impl Channel {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn recv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Status> {
         let Some((senders, pattern)) = self.pattern(from, tag)? else {
             return Ok(Status::NULL);
         };
         let mut engine = self.runtime.engine();
+        if let Senders::One(peer) = senders
+            && self.runtime.may_spin()
+            && let Some(size) = engine.receive_express(buffer, peer, pattern)
+        {
+            return Ok(Status {
+                source: from,
+                tag,
+                bytes: size,
+                cancelled: false,
+            });
+        }
         match engine.receive(buffer, senders, pattern)? {
             Started::Ended(outcome) => outcome,
             Started::Running(id) => self.runtime.wait_for(engine, id),
@@ -85,30 +99,32 @@ impl Channel {
     }
 
     /// A small message may wait for others to the same peer until the next wait or test.
-    #[inline]
+    #[inline(always)]
     pub fn isend(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        let mut started = Started::Ended(Ok(Status::EMPTY));
-        if let Some((peer, key)) = self.address(to, tag)? {
-            let mut engine = self.runtime.engine();
-            if let Some(id) = engine.send(buffer, peer, key, mode, Urgency::Soon)? {
+        let Some((peer, key)) = self.address(to, tag)? else {
+            return Ok(Request::spent(self.runtime));
+        };
+        let mut engine = self.runtime.engine();
+        Ok(match engine.send(buffer, peer, key, mode, Urgency::Soon)? {
+            None => Request::spent(self.runtime),
+            Some(id) => {
                 engine.protocol.signals.summon();
-                started = Started::Running(id);
+                Request::running(self.runtime, id)
             }
-        }
-        Ok(Request::new(self.runtime, started))
+        })
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn irecv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Request> {
-        let mut started = Started::Ended(Ok(Status::NULL));
-        if let Some((senders, pattern)) = self.pattern(from, tag)? {
-            let mut engine = self.runtime.engine();
-            started = engine.receive(buffer, senders, pattern)?;
-            if let Started::Running(id) = started {
-                engine.attend_receive(id);
-            }
-        }
-        Ok(Request::new(self.runtime, started))
+        let Some((senders, pattern)) = self.pattern(from, tag)? else {
+            return Ok(Request::finished(self.runtime, Ok(Status::NULL)));
+        };
+        let mut engine = self.runtime.engine();
+        let started = engine.receive(buffer, senders, pattern)?;
+        Ok(Request::running(
+            self.runtime,
+            engine.leave_receive(started),
+        ))
     }
 
     #[inline]
@@ -121,7 +137,21 @@ impl Channel {
         from: Rank,
         receive_tag: Tag,
     ) -> Result<Status> {
-        self.address(to, send_tag)?;
+        self.pattern(from, receive_tag)?;
+        // A message that leaves at once gains by leaving first, and lets the receive be a plain one.
+        if let Some((peer, key)) = self.address(to, send_tag)?
+            && outgoing.bytes() <= SENT_FIRST
+        {
+            let started =
+                self.runtime
+                    .engine()
+                    .send(outgoing, peer, key, Mode::Standard, Urgency::Now)?;
+            let send = started.map_or(Request::spent(self.runtime), |id| {
+                Request::running(self.runtime, id)
+            });
+            let received = self.recv(incoming, from, receive_tag);
+            return send.wait().and(received);
+        }
         let receive = self.irecv(incoming, from, receive_tag)?;
         if let Err(error) = self.send(outgoing, to, send_tag, Mode::Standard) {
             // The caller gets its buffer back only when nothing can write to it.

@@ -36,15 +36,12 @@ impl Message {
     }
 
     pub fn receive(mut self, buffer: &Buffer) -> Request {
-        let mut started = Started::Ended(Ok(Status::NULL));
-        if let Some(claimed) = self.claimed.take() {
-            let mut engine = self.runtime.engine();
-            started = engine.receive_claimed(claimed, buffer);
-            if let Started::Running(id) = started {
-                engine.attend_receive(id);
-            }
-        }
-        Request::new(self.runtime, started)
+        let Some(claimed) = self.claimed.take() else {
+            return Request::finished(self.runtime, Ok(Status::NULL));
+        };
+        let mut engine = self.runtime.engine();
+        let started = engine.receive_claimed(claimed, buffer);
+        Request::running(self.runtime, engine.leave_receive(started))
     }
 }
 
@@ -152,7 +149,9 @@ impl Channel {
             }
             if let Some((senders, pattern)) = self.pattern(from, tag)? {
                 let started = self.runtime().engine().protocol.watch(senders, pattern)?;
-                Request::new(self.runtime(), started).await?;
+                if let Started::Running(id) = started {
+                    Request::running(self.runtime(), id).await?;
+                }
             }
         }
     }

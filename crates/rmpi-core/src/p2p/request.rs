@@ -15,18 +15,42 @@ use crate::{Error, ErrorClass, Result, Runtime, Status};
 #[must_use]
 pub struct Request {
     runtime: &'static Runtime,
-    state: Started,
+    /// An [`OperationId`] or [`SPENT`], as a whole word so that a request moves in two registers.
+    operation: usize,
 }
+
+/// Done, with an empty status.
+const SPENT: usize = usize::MAX;
 
 impl Request {
     #[inline]
-    pub(crate) fn new(runtime: &'static Runtime, state: Started) -> Self {
-        Self { runtime, state }
+    pub(crate) fn running(runtime: &'static Runtime, id: OperationId) -> Self {
+        Self {
+            runtime,
+            operation: id.0 as usize,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn spent(runtime: &'static Runtime) -> Self {
+        Self {
+            runtime,
+            operation: SPENT,
+        }
     }
 
     #[inline]
     pub fn finished(runtime: &'static Runtime, outcome: Result<Status>) -> Self {
-        Self::new(runtime, Started::Ended(outcome))
+        match outcome {
+            Ok(Status::EMPTY) => Self::spent(runtime),
+            outcome => Self::running(
+                runtime,
+                runtime
+                    .engine()
+                    .protocol
+                    .operation_of(Started::Ended(outcome)),
+            ),
+        }
     }
 
     #[inline]
@@ -34,45 +58,52 @@ impl Request {
         self.runtime
     }
 
+    #[inline]
+    fn id(&self) -> Option<OperationId> {
+        (self.operation != SPENT).then_some(OperationId(self.operation as u32))
+    }
+
+    /// Whether it is done and has nothing to tell, as a small send is from the start.
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.operation == SPENT
+    }
+
     /// Makes no progress.
     #[inline]
     pub fn is_done(&self) -> bool {
-        match self.state {
-            Started::Ended(_) => true,
-            Started::Running(id) => self.runtime.engine().protocol.operations.is_done(id),
-        }
+        self.id()
+            .is_none_or(|id| self.runtime.engine().protocol.operations.is_done(id))
     }
 
     /// The outcome if there is one yet, left in place. Makes no progress.
     pub fn outcome(&self) -> Option<Result<Status>> {
-        match &self.state {
-            Started::Ended(outcome) => Some(outcome.clone()),
-            Started::Running(id) => {
-                let outcome = self.runtime.engine().protocol.operations.outcome(*id)?;
-                self.excuse_from_checks();
-                Some(outcome)
-            }
-        }
+        let Some(id) = self.id() else {
+            return Some(Ok(Status::EMPTY));
+        };
+        let outcome = self.runtime.engine().protocol.operations.outcome(id)?;
+        self.excuse_from_checks();
+        Some(outcome)
     }
 
     /// `--check` stops watching its buffer, and no longer expects a wait for it.
     #[inline]
     pub(crate) fn excuse_from_checks(&self) {
-        if let Started::Running(id) = self.state
-            && self.runtime.settings().check
-        {
+        if let Some(id) = self.id().filter(|_| self.runtime.settings().check) {
             self.runtime.engine().protocol.observe_end(id);
         }
     }
 
-    #[inline]
-    pub fn wait(mut self) -> Result<Status> {
-        match self.take_state() {
-            Started::Ended(outcome) => {
-                self.runtime.release_held_output();
-                outcome
+    #[inline(always)]
+    pub fn wait(self) -> Result<Status> {
+        let (runtime, id) = (self.runtime, self.id());
+        mem::forget(self);
+        match id {
+            None => {
+                runtime.release_held_output();
+                Ok(Status::EMPTY)
             }
-            Started::Running(id) => self.runtime.wait_for(self.runtime.engine(), id),
+            Some(id) => runtime.wait_for(runtime.engine(), id),
         }
     }
 
@@ -85,26 +116,21 @@ impl Request {
     /// Asks for the operation to be undone. It must still be waited for, and its status says whether
     /// it was: a receive that has matched and a send that has left are not.
     pub fn cancel(&self) {
-        if let Started::Running(id) = self.state {
+        if let Some(id) = self.id() {
             self.runtime.engine().cancel(id);
         }
     }
 
     /// Takes the outcome if there is one yet. Makes no progress.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Option<Result<Status>> {
-        if let Started::Running(id) = self.state {
-            self.state = Started::Ended(self.runtime.engine().protocol.take(id)?);
-        }
-        match self.take_state() {
-            Started::Ended(outcome) => Some(outcome),
-            Started::Running(_) => None,
-        }
-    }
-
-    #[inline]
-    fn take_state(&mut self) -> Started {
-        mem::replace(&mut self.state, Started::Ended(Ok(Status::EMPTY)))
+        let Some(id) = self.id() else {
+            return Some(Ok(Status::EMPTY));
+        };
+        let mut engine = self.runtime.engine();
+        let outcome = engine.protocol.take(id)?;
+        self.operation = SPENT;
+        Some(outcome)
     }
 
     /// Leaves a waker with an operation that has not ended.
@@ -136,8 +162,8 @@ impl Future for Request {
         if let Some(outcome) = self.take() {
             return Poll::Ready(outcome);
         }
-        match (&self.state, Driver::of(context)) {
-            (&Started::Running(id), driver @ (Driver::Task | Driver::Foreign)) => {
+        match (self.id(), Driver::of(context)) {
+            (Some(id), driver @ (Driver::Task | Driver::Foreign)) => {
                 self.register(id, driver, context)
             }
             _ => Poll::Pending,
@@ -148,10 +174,15 @@ impl Future for Request {
 impl Drop for Request {
     #[inline]
     fn drop(&mut self) {
-        if let Started::Running(id) = self.state {
-            self.runtime.engine().protocol.detach(id);
+        if let Some(id) = self.id() {
+            detach(self.runtime, id);
         }
     }
+}
+
+#[inline(never)]
+fn detach(runtime: &Runtime, id: OperationId) {
+    runtime.engine().protocol.detach(id);
 }
 
 /// Ends a request that stands for work outside the engine. Dropping it ends the request with an error.
@@ -185,7 +216,7 @@ impl Runtime {
     pub fn manual_request(&'static self) -> (Request, Completer) {
         let id = self.engine().protocol.operations.manual();
         (
-            Request::new(self, Started::Running(id)),
+            Request::running(self, id),
             Completer {
                 runtime: self,
                 id: Some(id),

@@ -41,8 +41,19 @@ pub struct Guard<'a, T> {
 
 #[inline]
 fn this_thread() -> usize {
-    // SAFETY: it has no preconditions. Unlike a thread-local, it is as cheap in a shared library.
-    unsafe { libc::pthread_self() as usize }
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: the x86-64 ABI keeps the thread pointer at this address. Unlike a thread-local, it is as
+    // cheap to read in a shared library.
+    unsafe {
+        let pointer;
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nostack, pure, nomem, preserves_flags));
+        pointer
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    // SAFETY: it has no preconditions.
+    unsafe {
+        libc::pthread_self() as usize
+    }
 }
 
 impl<T> BiasedLock<T> {
@@ -67,7 +78,7 @@ impl<T> BiasedLock<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
         if this_thread() == self.home {
             assert!(
@@ -114,22 +125,17 @@ impl<T> BiasedLock<T> {
         streak
     }
 
+    #[cold]
+    fn unlock_shared(&self, streak: MutexGuard<'_, u32>) {
+        if *streak >= STREAK_TO_BIAS && self.can_bias {
+            self.biased.store(true, Release);
+        }
+    }
+
     /// Whether a thread is blocked on the lock, which a spinning holder should let in.
     #[inline]
     pub fn is_contended(&self) -> bool {
         self.contenders.load(Relaxed) > 0
-    }
-}
-
-impl<T> Guard<'_, T> {
-    #[cold]
-    fn unlock_shared(&mut self) {
-        if let Some(streak) = self.shared.take()
-            && *streak >= STREAK_TO_BIAS
-            && self.lock.can_bias
-        {
-            self.lock.biased.store(true, Release);
-        }
     }
 }
 
@@ -154,10 +160,9 @@ impl<T> DerefMut for Guard<'_, T> {
 impl<T> Drop for Guard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        if self.shared.is_some() {
-            self.unlock_shared();
-        } else {
-            self.lock.inside.store(false, Release);
+        match self.shared.take() {
+            None => self.lock.inside.store(false, Release),
+            Some(streak) => self.lock.unlock_shared(streak),
         }
     }
 }

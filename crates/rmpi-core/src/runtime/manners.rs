@@ -8,7 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::time::{Duration, Instant};
 
-const YIELD_TO_NOBODY: Duration = Duration::from_nanos(1500);
+use super::threads;
+
+/// No thread runs in a yield this short. Of a longer one, the kernel is asked.
+const YIELD_TO_NOBODY: Duration = Duration::from_micros(1);
 const YIELD_TO_WORKER: Duration = Duration::from_micros(700);
 /// A long yield adds this to the suspicion, and any other takes one away.
 const LONG_YIELD_WEIGHT: u32 = 8;
@@ -20,6 +23,7 @@ const EARLY_SLEEPS: u32 = 200;
 pub struct Manners {
     crowded: bool,
     sharing: AtomicBool,
+    preemptions: AtomicU32,
     suspicion: AtomicU32,
     early_sleeps: AtomicU32,
 }
@@ -70,10 +74,12 @@ impl Manners {
         }
         self.suspicion
             .store(suspicion.min(SUSPICION_TO_SLEEP), Relaxed);
-        self.sharing.store(
-            self.crowded || away > YIELD_TO_NOBODY && !beside_worker,
-            Relaxed,
-        );
+        let was_preempted = || {
+            let count = threads::preemptions();
+            self.preemptions.swap(count, Relaxed) != count
+        };
+        let sharing = self.crowded || away > YIELD_TO_NOBODY && !beside_worker && was_preempted();
+        self.sharing.store(sharing, Relaxed);
         after
     }
 }
@@ -83,6 +89,6 @@ fn cpus_for_the_job() -> usize {
     let allowed = rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count() as usize);
     match std::thread::available_parallelism() {
         Ok(quota) if quota.get() < allowed => quota.get(),
-        _ => super::service::online_cpus(),
+        _ => threads::online_cpus(),
     }
 }

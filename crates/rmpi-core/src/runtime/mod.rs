@@ -7,6 +7,7 @@ mod manners;
 mod remote;
 mod service;
 mod tasks;
+mod threads;
 mod wait;
 
 use std::ops::{Deref, DerefMut};
@@ -117,7 +118,13 @@ impl Runtime {
         self.engine().protocol.check_context(context)
     }
 
+    /// Whether a wait may begin by spinning on one peer alone.
     #[inline]
+    pub(crate) fn may_spin(&self) -> bool {
+        !self.manners.is_sharing() && !self.tasks.any()
+    }
+
+    #[inline(always)]
     pub(crate) fn engine(&self) -> Locked<'_> {
         Locked {
             guard: Some(self.engine.lock()),
@@ -133,13 +140,11 @@ pub(crate) struct Locked<'a> {
     runtime: &'a Runtime,
 }
 
-impl Locked<'_> {
-    #[cold]
-    fn unlock_and_pay(&mut self) {
-        let debts = self.protocol.signals.take_debts();
-        self.guard = None;
-        debts.pay();
-    }
+#[cold]
+fn unlock_and_pay(mut engine: Guard<'_, Engine>) {
+    let debts = engine.protocol.signals.take_debts();
+    drop(engine);
+    debts.pay();
 }
 
 impl Deref for Locked<'_> {
@@ -159,13 +164,13 @@ impl DerefMut for Locked<'_> {
 }
 
 impl Drop for Locked<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.runtime
             .held_output
             .store(self.may_hold_output, Relaxed);
         if self.protocol.signals.has_debts() {
-            self.unlock_and_pay();
+            self.guard.take().into_iter().for_each(unlock_and_pay);
         }
     }
 }

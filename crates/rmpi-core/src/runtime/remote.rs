@@ -8,7 +8,7 @@ use rmpi_transport::{Direction, Peer, RemoteKey};
 
 use super::Runtime;
 use crate::Request;
-use crate::engine::{LinkId, Started};
+use crate::engine::LinkId;
 
 /// Shared memory and verbs.
 const MOST_KEYS: usize = 2;
@@ -80,6 +80,6 @@ impl Runtime {
         let id = self
             .engine()
             .transfer(with, direction, local, key_for, offset)?;
-        Some(Request::new(self, Started::Running(id)))
+        Some(Request::running(self, id))
     }
 }

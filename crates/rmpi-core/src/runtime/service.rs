@@ -1,6 +1,5 @@
 //! The thread that sleeps beside the program. It accepts connections and answers the launcher, and
 //! drives the engine only while something needs that and the program does not.
-#![allow(unsafe_code)]
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
@@ -50,11 +49,6 @@ impl Service {
         self.idle_polls.store(idle, Relaxed);
         idle
     }
-}
-
-pub fn online_cpus() -> usize {
-    // SAFETY: it has no preconditions.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }).unwrap_or(1)
 }
 
 impl Runtime {

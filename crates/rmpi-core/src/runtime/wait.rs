@@ -176,26 +176,33 @@ impl Runtime {
     }
 
     /// Blocks until the operation has ended, and frees it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wait_for(
         &'static self,
         mut engine: Locked<'static>,
         id: OperationId,
     ) -> Result<Status> {
+        if engine.may_hold_output || !engine.protocol.operations.is_done(id) {
+            drop(engine);
+            self.await_end(id);
+            engine = self.engine();
+        }
+        engine.protocol.take(id).expect("the operation has ended")
+    }
+
+    #[inline(never)]
+    fn await_end(&'static self, id: OperationId) {
         let mut idleness = Idleness::about(Subject::Operation(id));
         loop {
-            let idle_turns = match engine.protocol.operations.is_done(id) && !engine.may_hold_output
-            {
-                true => None,
-                false => self.spin(&mut engine, HELD_TURNS),
-            };
-            if let Some(outcome) = engine.protocol.take(id) {
-                return outcome;
+            let mut engine = self.engine();
+            let is_done = engine.protocol.operations.is_done(id);
+            let idle_turns = self.spin(&mut engine, if is_done { 1 } else { HELD_TURNS });
+            if engine.protocol.operations.is_done(id) {
+                return;
             }
             let epoch = engine.protocol.signals.epoch();
             drop(engine);
             self.rest(&mut idleness, idle_turns, epoch);
-            engine = self.engine();
         }
     }
 

@@ -187,7 +187,7 @@ impl SharedMemory {
         copy.failure = copied
             .err()
             .map(|error| TransportError(format!("cannot copy with {peer}: {error}")));
-        self.counts.copied_bytes += len as u64;
+        self.copied_bytes += len as u64;
     }
 
     fn has_ended(&mut self, copy: &mut Copy) -> bool {
@@ -246,7 +246,7 @@ impl SharedMemory {
                         .copy(Direction::Put, ours, theirs, offset, len)
                         .is_ok(),
                 );
-                self.counts.copied_bytes += len as u64;
+                self.copied_bytes += len as u64;
             }
             outlet.wake_reader();
             return true;

@@ -14,6 +14,8 @@ use crate::{Body, Head, Peer, Sink};
 const PIECES: usize = 8;
 const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
 
+const LOOKS_FOR_NEXT: u32 = 2048;
+
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
 /// own first, short timeout.
 #[inline]
@@ -35,7 +37,7 @@ pub struct Outlet {
 impl Outlet {
     /// Writes as much of `body` as fits, beginning a frame if there is a `head`.
     /// `None` if not even the first piece fitted.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, head: Option<Head>, body: Body<'_>) -> Option<usize> {
         let len = body.len();
         if len >= STREAMABLE {
@@ -92,6 +94,28 @@ pub struct Inlet {
 }
 
 impl Inlet {
+    /// As [`Transport::take_next`](crate::Transport::take_next).
+    #[inline]
+    pub fn take_next(&mut self, head: Head, into: &mut [u8]) -> Option<usize> {
+        (0..LOOKS_FOR_NEXT).find(|_| self.reader.has_piece())?;
+        let (_, len) = self
+            .reader
+            .whole_frame()
+            .filter(|&(next, _)| next == head)?;
+        let into = into.get_mut(..len)?;
+        if self
+            .reader
+            .read(|_, bytes| rmpi_copy::copy_slice(bytes, into))?
+        {
+            self.wake_writer();
+        }
+        Some(len)
+    }
+
+    fn wake_writer(&self) {
+        wake_if_sleeping(&self.reader.memory.header().writer_sleeps.0, &self.socket);
+    }
+
     /// Delivers pieces until there are none, the sink is satisfied or a ringful has passed.
     #[inline(never)]
     pub fn deliver(&mut self, sink: &mut dyn Sink) {
@@ -103,9 +127,7 @@ impl Inlet {
             });
             match made_room {
                 None => return,
-                Some(true) => {
-                    wake_if_sleeping(&self.reader.memory.header().writer_sleeps.0, &self.socket)
-                }
+                Some(true) => self.wake_writer(),
                 Some(false) => {}
             }
             if sink.is_satisfied() {

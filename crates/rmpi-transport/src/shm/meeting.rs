@@ -154,6 +154,7 @@ pub fn receive_hello(socket: &OwnedFd) -> io::Result<(Hello, OwnedFd)> {
     }
 }
 
+#[cold]
 pub fn wake(socket: &OwnedFd) {
     // If the socket is full, the peer is due to wake already; if it is closed, servicing will tell.
     let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);

@@ -22,7 +22,8 @@ pub trait RingMemory {
     fn stamp(&self, cell: u32) -> &AtomicU64;
     fn read_position(&self) -> &AtomicU64;
     fn write_cell(&self, cell: u32, head: Head, inline: Body<'_>);
-    fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES]));
+    fn head(&self, cell: u32) -> Head;
+    fn read_inline(&self, cell: u32, take: impl FnOnce(&[u8; INLINE_BYTES]));
     fn write_data(&self, at: usize, piece: Body<'_>, store: Store);
     fn prefetch_data(&self, _at: usize) {}
     fn read_data(&self, at: usize, len: usize, take: impl FnOnce(&[u8]));
@@ -48,6 +49,7 @@ struct Cell {
     inline: [u8; INLINE_BYTES],
 }
 
+const CELLS_AHEAD: u32 = 6;
 const CELLS_AT: usize = 1024;
 const DATA_AT: usize =
     (CELLS_AT + Mapped::CELLS as usize * size_of::<Cell>()).next_multiple_of(4096);
@@ -130,25 +132,30 @@ impl RingMemory for Mapped {
         &self.header().read_position.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn write_cell(&self, cell: u32, head: Head, inline: Body<'_>) {
-        // The reader is polling this line and takes it back between distant stores, so the payload
-        // is gathered first and the stores follow each other closely.
-        let mut bytes = [0; INLINE_BYTES];
+        // SAFETY: the cell is in the mapping, and by the ring's rules the reader is not using these fields.
+        let (own_head, bytes) =
+            unsafe { (&mut (*self.cell(cell)).head, &mut (*self.cell(cell)).inline) };
         if !inline.is_empty() {
             inline.copy_to(0, &mut bytes[..inline.len()]);
         }
-        let cell = self.cell(cell);
-        // SAFETY: the cell is in the mapping, and by the ring's rules the reader is not using these fields.
-        unsafe { ((*cell).head, (*cell).inline) = (head.0, bytes) };
+        *own_head = [head.0, head.1];
+        // A burst of messages then finds its lines ready, in place of waiting for each in turn.
+        rmpi_copy::prefetch_to_write(self.cell(cell + CELLS_AHEAD).cast());
     }
 
     #[inline]
-    fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES])) {
-        let cell = self.cell(cell);
+    fn head(&self, cell: u32) -> Head {
         // SAFETY: the cell is in the mapping, and by the ring's rules the writer leaves it alone.
-        let (head, inline) = unsafe { ((*cell).head, &(*cell).inline) };
-        take(Head(head), inline);
+        let [first, second] = unsafe { (*self.cell(cell)).head };
+        Head(first, second)
+    }
+
+    #[inline]
+    fn read_inline(&self, cell: u32, take: impl FnOnce(&[u8; INLINE_BYTES])) {
+        // SAFETY: as for the head.
+        take(unsafe { &(*self.cell(cell)).inline });
     }
 
     #[inline]

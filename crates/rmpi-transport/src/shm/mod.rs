@@ -72,12 +72,6 @@ struct Neighbour {
     is_gone: bool,
 }
 
-#[derive(Default)]
-struct Counts {
-    frames: u64,
-    copied_bytes: u64,
-}
-
 pub struct SharedMemory {
     job: u64,
     me: Peer,
@@ -104,7 +98,8 @@ pub struct SharedMemory {
     /// Set when a connection found the backlog full, for which nothing will wake us.
     must_retry: bool,
     losses: Vec<(Peer, TransportError)>,
-    counts: Counts,
+    /// What has skipped the rings.
+    copied_bytes: u64,
 }
 
 impl SharedMemory {
@@ -180,7 +175,7 @@ impl SharedMemory {
             armed: false,
             must_retry: false,
             losses: Vec::new(),
-            counts: Counts::default(),
+            copied_bytes: 0,
         })
     }
 
@@ -207,7 +202,12 @@ impl SharedMemory {
         Some(&mut self.outlets[outlet])
     }
 
-    #[inline]
+    #[inline(never)]
+    fn write(&mut self, to: Peer, head: Option<Head>, body: &Body<'_>) -> Option<usize> {
+        self.outlet(to)?.write(head, *body)
+    }
+
+    #[inline(always)]
     fn poll_rings(&mut self, sink: &mut dyn Sink) -> bool {
         let mut active = false;
         if self.inlets.len() > RECENT_RINGS + OTHER_RINGS_PER_POLL && !self.crowded && !self.armed {
@@ -222,6 +222,7 @@ impl SharedMemory {
         active
     }
 
+    #[inline(never)]
     fn poll_some_rings(&mut self, sink: &mut dyn Sink) -> bool {
         let mut active = false;
         for at in self.recent {
@@ -305,15 +306,22 @@ impl Transport for SharedMemory {
     }
 
     fn send(&mut self, to: Peer, head: Head, body: Body<'_>, _: Urgency) -> Option<usize> {
-        let taken = self.outlet(to)?.write(Some(head), body)?;
-        self.counts.frames += 1;
-        Some(taken)
+        match (self.neighbour(to).outlet, body) {
+            // Spelt out, this case compiles to a few stores.
+            (Some(outlet), Body::Bytes(bytes)) if bytes.len() <= ring::INLINE_BYTES => {
+                self.outlets[outlet].write(Some(head), Body::Bytes(bytes))
+            }
+            _ => self.write(to, Some(head), &body),
+        }
     }
 
     fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
-        self.outlet(to)
-            .and_then(|outlet| outlet.write(None, rest))
-            .unwrap_or(0)
+        self.write(to, None, &rest).unwrap_or(0)
+    }
+
+    fn take_next(&mut self, from: Peer, head: Head, into: &mut [u8]) -> Option<usize> {
+        let place = self.places[from.index()].checked_sub(1)?;
+        self.inlets[self.neighbours[place as usize].inlet?].take_next(head, into)
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
@@ -394,9 +402,6 @@ impl Transport for SharedMemory {
     }
 
     fn counts(&self) -> Vec<(&'static str, u64)> {
-        vec![
-            ("frames", self.counts.frames),
-            ("copied_bytes", self.counts.copied_bytes),
-        ]
+        vec![("copied_bytes", self.copied_bytes)]
     }
 }

@@ -49,9 +49,12 @@ impl RingMemory for Arc<Checked> {
         self.cells[cell as usize].with_mut(|cell| unsafe { *cell = (head, bytes) });
     }
 
-    fn read_cell(&self, cell: u32, take: impl FnOnce(Head, &[u8; INLINE_BYTES])) {
-        let (head, bytes) = self.cells[cell as usize].with(|cell| unsafe { *cell });
-        take(head, &bytes);
+    fn head(&self, cell: u32) -> Head {
+        self.cells[cell as usize].with(|cell| unsafe { (*cell).0 })
+    }
+
+    fn read_inline(&self, cell: u32, take: impl FnOnce(&[u8; INLINE_BYTES])) {
+        self.cells[cell as usize].with(|cell| take(unsafe { &(*cell).1 }));
     }
 
     fn write_data(&self, at: usize, piece: Body<'_>, _: Store) {
@@ -78,7 +81,7 @@ fn a_ring_delivers_every_piece_in_order_without_a_race() {
         let mut writer = Writer::new(memory.clone());
         let writing = thread::spawn(move || {
             for (number, len) in (1..).zip(LENGTHS) {
-                let frame = Some((Head([number; 2]), len));
+                let frame = Some((Head(number, number), len));
                 while !writer.write(
                     frame,
                     Body::Bytes(&[number as u8; LINE][..len]),
@@ -91,7 +94,7 @@ fn a_ring_delivers_every_piece_in_order_without_a_race() {
         let mut reader = Reader::new(memory);
         for (number, len) in (1..).zip(LENGTHS) {
             let check = |frame, bytes: &[u8]| {
-                assert_eq!(frame, Some((Head([number; 2]), len)));
+                assert_eq!(frame, Some((Head(number, number), len)));
                 assert_eq!(bytes, &[number as u8; LINE][..len]);
             };
             while reader.read(check).is_none() {

@@ -140,7 +140,7 @@ impl<M: RingMemory> Writer<M> {
     }
 
     /// Writes one piece, which begins a frame if `frame` gives its head and length. False if there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, frame: Option<(Head, usize)>, piece: Body<'_>, store: Store) -> bool {
         let (at, after) = self.written.place(piece.len(), self.memory.data_capacity());
         if !self.fits(after) {
@@ -198,21 +198,29 @@ impl<M: RingMemory> Reader<M> {
         self.next_stamp().is_some()
     }
 
+    /// The head and length of the next frame, if it has come in one piece.
+    #[inline]
+    pub fn whole_frame(&self) -> Option<(Head, usize)> {
+        let stamp = self.next_stamp()?;
+        let len = stamp.frame_len().filter(|&len| len == stamp.piece())?;
+        Some((self.memory.head(self.read.cells % M::CELLS), len))
+    }
+
     /// Shows `take` the next piece, with the head and length of the frame if it begins one.
     /// `None` if there is no piece; otherwise says whether the writer was given room.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, take: impl FnOnce(Option<(Head, usize)>, &[u8])) -> Option<bool> {
         let stamp = self.next_stamp()?;
         let capacity = self.memory.data_capacity();
         let (piece, cell) = (stamp.piece(), self.read.cells % M::CELLS);
         let (at, after) = self.read.place(piece, capacity);
-        self.memory.read_cell(cell, |head, inline| {
-            let frame = stamp.frame_len().map(|len| (head, len));
-            match inline.get(..piece) {
-                Some(bytes) => take(frame, bytes),
-                None => self.memory.read_data(at, piece, |bytes| take(frame, bytes)),
-            }
-        });
+        let frame = stamp.frame_len().map(|len| (self.memory.head(cell), len));
+        if piece <= INLINE_BYTES {
+            self.memory
+                .read_inline(cell, |inline| take(frame, &inline[..piece]));
+        } else {
+            self.memory.read_data(at, piece, |bytes| take(frame, bytes));
+        }
         self.read = after;
         // What stays untold is under a quarter of either ring, so the writer never starves for it.
         let tell = after.cells.wrapping_sub(self.told.cells) >= M::CELLS.div_ceil(4)

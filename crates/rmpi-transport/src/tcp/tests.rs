@@ -54,7 +54,7 @@ impl Sink for Inbox {
     fn landing(&mut self, _: Peer) -> Option<&mut [u8]> {
         let (head, body) = self.frames.last_mut()?;
         let end = body.len().min(self.filled + 100_000);
-        (head.0[0] % 2 == 0).then(|| &mut body[self.filled..end])
+        (head.0 % 2 == 0).then(|| &mut body[self.filled..end])
     }
 
     fn landed(&mut self, _: Peer, len: usize) {
@@ -97,7 +97,7 @@ impl Rank {
             let number = self.outbox.len() as u64;
             let mut body = vec![0; len];
             fastrand::Rng::with_seed(number).fill(&mut body);
-            self.outbox.push((Head([number, !number]), body));
+            self.outbox.push((Head(number, !number), body));
         }
     }
 
@@ -315,7 +315,7 @@ fn a_port_range_is_kept_to() {
 
 #[test]
 fn a_stream_torn_anywhere_gives_the_same_frames() {
-    let frames = [0, 1, 30, 0].map(|len| (Head([1, len as u64]), vec![len as u8; len]));
+    let frames = [0, 1, 30, 0].map(|len| (Head(1, len as u64), vec![len as u8; len]));
     let encode = |(head, body): &(Head, Vec<u8>)| {
         [&framing::prefix(*head, body.len(), false)[..], body].concat()
     };

@@ -70,7 +70,7 @@ impl Link {
         let len = body.len();
         let header = Header {
             frame_len: len as u32,
-            ..self.header(kind, head.0)
+            ..self.header(kind, [head.0, head.1])
         };
         let mut taken = len;
         if len > ring::MAX_PAYLOAD || !self.write_to_ring(fabric, header, body, hold) {

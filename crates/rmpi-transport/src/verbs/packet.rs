@@ -78,7 +78,12 @@ impl Inbox {
 fn deliver(from: Peer, packet: &[u8], sink: &mut dyn Sink) {
     let (header, payload) = (Header::of(packet), &packet[Header::BYTES..]);
     if header.kind == Kind::FRAME {
-        sink.frame(from, Head(header.head), header.frame_len as usize, payload);
+        sink.frame(
+            from,
+            Head(header.head[0], header.head[1]),
+            header.frame_len as usize,
+            payload,
+        );
     } else {
         sink.more(from, payload);
     }

@@ -168,7 +168,7 @@ impl<T> Queue<T> {
         );
     }
 
-    #[inline]
+    #[inline(always)]
     fn link(&mut self, key: Key, order: Order, value: T, neighbours: Neighbours) -> Place {
         let node = Node {
             key,
@@ -190,7 +190,7 @@ impl<T> Queue<T> {
         Place(at)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, Place(at): Place) -> (Key, T) {
         let node = &mut self.nodes[at as usize];
         let (key, order, Neighbours { older, newer }) = (node.key, node.order, node.neighbours);
@@ -205,6 +205,7 @@ impl<T> Queue<T> {
         (key, value)
     }
 
+    #[inline(never)]
     fn unindex(&mut self, key: Key, order: Order, at: u32) {
         for (index, wildcards) in self.indexes.iter_mut().zip(Wildcards::ALL_KINDS) {
             if order.0 < index.below {
@@ -275,6 +276,7 @@ impl<T> Queue<T> {
     }
 
     /// The oldest entry whose key, opened by `wildcards`, equals `key`.
+    #[inline(never)]
     pub fn oldest_with(&mut self, wildcards: Wildcards, key: Key) -> Option<Place> {
         let index = &mut self.indexes[wildcards.index()];
         if index.below < self.next_order {

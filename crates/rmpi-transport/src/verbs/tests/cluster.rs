@@ -50,7 +50,7 @@ pub struct Seen {
 impl Sink for Seen {
     fn frame(&mut self, from: Peer, head: Head, len: usize, first: &[u8]) {
         let number = *self.frames.entry(from).or_default();
-        assert_eq!(head, Head([number, len as u64]));
+        assert_eq!(head, Head(number, len as u64));
         assert_eq!(self.awaited.insert(from, pattern(number, len).into()), None);
         self.more(from, first);
     }
@@ -102,10 +102,9 @@ impl Rank {
     pub fn queue(&mut self, to: usize, sizes: impl IntoIterator<Item = usize>) {
         let outbox = self.outboxes.entry(Peer(to as u32)).or_default();
         for len in sizes {
-            outbox.frames.push_back((
-                Head([outbox.queued, len as u64]),
-                pattern(outbox.queued, len),
-            ));
+            outbox
+                .frames
+                .push_back((Head(outbox.queued, len as u64), pattern(outbox.queued, len)));
             outbox.queued += 1;
         }
         self.is_asleep = false;
