@@ -7,6 +7,7 @@
 mod cli;
 mod config;
 mod daemon;
+mod diagnosis;
 mod hosts;
 mod link;
 mod output;

@@ -24,6 +24,9 @@ const COMMON_SETTINGS: &[(&str, &str, &str)] = &[
     ("keep_going", "", "Go on when a rank dies"),
     ("allow_run_as_root", "", "Let root start the job"),
     ("verbose", "", "Show each pair's transport, and why"),
+    ("check", "", "Look for mistakes in the use of MPI"),
+    ("profile", "", "Show where each rank's time goes"),
+    ("trace", "FILE", "Write a timeline for Perfetto"),
 ];
 
 #[derive(Debug, Default)]

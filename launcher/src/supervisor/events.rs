@@ -37,6 +37,8 @@ pub enum Alarm {
     Tick,
     SlowStart,
     Timeout,
+    /// A job past its timeout has had its time to show what it was doing.
+    PictureTaken,
     /// The other ranks have had their time to finish.
     Stop,
     /// An interrupted job has had its time to end in order.

@@ -101,6 +101,9 @@ impl Supervisor {
             Signal::USR1 | Signal::USR2 | Signal::TSTP if self.job.ranks.is_empty() => {}
             Signal::USR1 | Signal::USR2 => self.job.order_all(&Order::Signal(signal.as_raw())),
             Signal::TSTP => self.suspend().await,
+            Signal::QUIT if !self.job.ranks.is_empty() && !self.job.is_stopping => {
+                self.want_picture()
+            }
             _ if self
                 .interrupted_at
                 .is_some_and(|first| first.elapsed() > ECHO) =>

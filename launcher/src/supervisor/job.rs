@@ -1,6 +1,7 @@
 //! The job as the launcher holds it, and the things that can be done to it.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::io::Write;
 
 use rmpi_job::LauncherMessage;
@@ -10,7 +11,7 @@ use crate::link::{Frame, Link};
 use crate::output::Output;
 use crate::placement::Placed;
 use crate::protocol::{Order, Stream};
-use crate::request::Request;
+use crate::request::{Part, Request};
 
 pub struct Job {
     pub request: Request,
@@ -31,6 +32,23 @@ impl Job {
             "rank {rank} on {}",
             self.request.hosts[self.ranks[rank as usize].host].name
         )
+    }
+
+    /// The job's command lines, as a heading.
+    pub fn title(&self) -> String {
+        let command = |part: &Part| {
+            part.program
+                .command
+                .join(OsStr::new(" "))
+                .display()
+                .to_string()
+        };
+        self.request
+            .parts
+            .iter()
+            .map(command)
+            .collect::<Vec<_>>()
+            .join(" : ")
     }
 
     /// Writes whole lines to standard error, between those of the ranks.

@@ -20,6 +20,7 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 pub use events::{Event, Events};
 pub use job::Job;
+pub use observer::Observer;
 
 use crate::link::{Agent, Link, Route};
 use crate::protocol::{Order, Report};
@@ -31,9 +32,12 @@ use verdict::{Cause, Failure};
 const TICK: Duration = Duration::from_secs(1);
 const SLOW_START: Duration = Duration::from_secs(5);
 const TIMEOUT_STATUS: u8 = 110;
+/// How long the ranks of a job past its timeout have to say what they are doing.
+const PICTURE_TIME: Duration = Duration::from_millis(500);
 
 /// Runs the job to its end, and gives its status.
 pub fn run(request: Request) -> Result<u8> {
+    let observers = observer::for_request(&request)?;
     let agent = Arc::new(Agent::new(&request)?);
     let mut routes = Vec::new();
     for index in crate::placement::hosts_to_reach(&request)? {
@@ -53,7 +57,7 @@ pub fn run(request: Request) -> Result<u8> {
     runtime.block_on(async {
         let (events, queue) = Events::new();
         events.catch_signals()?;
-        Ok(Supervisor::new(request, routes, events)
+        Ok(Supervisor::new(request, routes, observers, events)
             .supervise(queue)
             .await)
     })
@@ -62,7 +66,7 @@ pub fn run(request: Request) -> Result<u8> {
 struct Supervisor {
     job: Job,
     events: Events,
-    observers: Vec<Box<dyn observer::Observer>>,
+    observers: Vec<Box<dyn Observer>>,
     /// The hosts that have not answered yet, and the CPUs of those that have.
     pending: BTreeSet<usize>,
     hardware: Vec<Vec<Cpu>>,
@@ -78,7 +82,12 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn new(request: Request, routes: Vec<(usize, Route)>, events: Events) -> Supervisor {
+    fn new(
+        request: Request,
+        routes: Vec<(usize, Route)>,
+        observers: Vec<Box<dyn Observer>>,
+        events: Events,
+    ) -> Supervisor {
         events.set_alarm(Alarm::SlowStart, SLOW_START);
         request
             .timeout
@@ -92,7 +101,7 @@ impl Supervisor {
         };
         let links: std::collections::BTreeMap<_, _> = routes.into_iter().map(open).collect();
         Supervisor {
-            observers: observer::for_request(&request),
+            observers,
             pending: links.keys().copied().collect(),
             hardware: vec![Vec::new(); request.hosts.len()],
             open_links: links.len(),
@@ -236,6 +245,12 @@ impl Supervisor {
         }
     }
 
+    fn want_picture(&mut self) {
+        for observer in &mut self.observers {
+            observer.on_picture_wanted(&mut self.job);
+        }
+    }
+
     fn on_alarm(&mut self, alarm: Alarm) {
         match alarm {
             Alarm::Tick if self.job.is_stopping || self.open_links == 0 => {}
@@ -249,11 +264,14 @@ impl Supervisor {
             Alarm::Timeout => {
                 let seconds = self.job.request.timeout.unwrap_or_default().as_secs();
                 self.name_pending_hosts();
-                self.interrupt(
-                    TIMEOUT_STATUS,
-                    format!("the job ran past its timeout of {seconds} s"),
-                );
+                let reason = format!("the job ran past its timeout of {seconds} s");
+                self.job
+                    .verdict
+                    .record(Failure::of_launcher(TIMEOUT_STATUS, reason));
+                self.want_picture();
+                self.events.set_alarm(Alarm::PictureTaken, PICTURE_TIME);
             }
+            Alarm::PictureTaken => self.interrupt(TIMEOUT_STATUS, String::new()),
             Alarm::Stop => self.job.stop(),
             Alarm::GiveUp => self.has_given_up = true,
         }

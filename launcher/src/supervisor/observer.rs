@@ -12,17 +12,19 @@ pub trait Observer {
     fn on_message(&mut self, _job: &mut Job, _rank: u32, _message: &RankMessage) {}
     /// Called once a second until the job starts to end.
     fn on_tick(&mut self, _job: &mut Job) {}
+    /// Called on SIGQUIT, and shortly before the job is ended for its timeout.
+    fn on_picture_wanted(&mut self, _job: &mut Job) {}
     /// Called when every rank is gone, before the verdict is printed.
     fn on_finish(&mut self, _job: &mut Job) {}
 }
 
 /// The observers that this job needs.
-pub fn for_request(request: &Request) -> Vec<Box<dyn Observer>> {
-    let mut observers: Vec<Box<dyn Observer>> = Vec::new();
+pub fn for_request(request: &Request) -> anyhow::Result<Vec<Box<dyn Observer>>> {
+    let mut observers = crate::diagnosis::observers(&request.settings)?;
     if !request.options.quiet {
         observers.push(Box::new(Notices::default()));
     }
-    observers
+    Ok(observers)
 }
 
 /// Shows each notice once, however many ranks send it.

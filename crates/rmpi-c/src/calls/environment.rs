@@ -26,6 +26,9 @@ pub fn init_thread(
     provided: Option<Out<Constant>>,
 ) -> Result {
     start_world(required)?;
+    if required == ThreadLevel::Funneled {
+        process::runtime()?.declare_funneled();
+    }
     provided.map_or(Ok(()), |provided| provided.set(required.constant()))
 }
 

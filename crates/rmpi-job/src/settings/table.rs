@@ -118,9 +118,8 @@ settings! {
     trace: String = "";
     /// The most events that a rank adds to the timeline.
     trace_events: u64 = "1M";
-    /// End a job in which every rank waits for another. Otherwise it is reported and left alive,
-    /// for a debugger.
-    end_deadlock: bool = "true";
+    /// Report a deadlock but leave the ranks alive, for a debugger.
+    keep_deadlock: bool = "false";
 
     // The launcher
 

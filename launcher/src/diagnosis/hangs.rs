@@ -1,0 +1,127 @@
+//! Asks the ranks for portraits: to find a deadlock, and when the user wants a picture of the job.
+
+use rmpi_job::diagnosis::Testimony;
+use rmpi_job::{LauncherMessage, RankMessage};
+
+use super::inquest::{Inquest, Portraits};
+use super::picture;
+use super::source_lines::SourceLines;
+use crate::supervisor::{Job, Observer};
+
+const DEADLOCK_STATUS: u8 = 111;
+/// How long a picture waits for ranks that do not answer.
+const PICTURE_TICKS: u8 = 2;
+
+struct Sitting {
+    round: u64,
+    answers: Portraits,
+    ticks: u8,
+}
+
+#[derive(Default)]
+pub struct Hangs {
+    last_round: u64,
+    inquest: Inquest,
+    has_accused: bool,
+    sitting: Option<Sitting>,
+    lines: SourceLines,
+}
+
+impl Hangs {
+    fn ask(&mut self, job: &mut Job) {
+        self.last_round += 1;
+        job.tell(
+            None,
+            LauncherMessage::Portray {
+                round: self.last_round,
+            },
+        );
+    }
+
+    fn draw(&mut self, job: &Job, mut portraits: Portraits, is_deadlock: bool) -> String {
+        for wait in portraits.values_mut().flat_map(|rank| &mut rank.waits) {
+            self.lines.resolve(&mut wait.call.place);
+        }
+        let is_checked = job.request.settings.check;
+        picture::draw(
+            &portraits,
+            job.ranks.len() as u32,
+            is_deadlock && is_checked,
+        )
+    }
+
+    fn accuse(&mut self, job: &mut Job, evidence: Portraits) {
+        self.has_accused = true;
+        let picture = self.draw(job, evidence, true);
+        job.print(format!(
+            "rmpirun: deadlock: no rank can go on, and no message is on its way\n{picture}"
+        ));
+        if job.request.settings.keep_deadlock {
+            job.print("rmpirun: the ranks are left alive for a debugger\n".into());
+        } else {
+            let reason = "ended the deadlocked job; --keep-deadlock leaves it alive for a debugger";
+            job.end(DEADLOCK_STATUS, reason.into());
+        }
+    }
+
+    fn show_picture(&mut self, job: &Job) {
+        if let Some(sitting) = self.sitting.take().filter(|_| !job.ranks.is_empty()) {
+            let picture = self.draw(job, sitting.answers, false);
+            job.print(format!("rmpirun: what the ranks are doing\n{picture}"));
+        }
+    }
+}
+
+impl Observer for Hangs {
+    fn on_message(&mut self, job: &mut Job, rank: u32, message: &RankMessage) {
+        let ranks = job.ranks.len();
+        match message {
+            RankMessage::Testimony(Testimony::Idle) => self.inquest.note_idle(rank),
+            RankMessage::Testimony(Testimony::Portrait(portrait)) => {
+                if let Some(evidence) = self.inquest.hear(rank, portrait, ranks) {
+                    self.accuse(job, evidence);
+                }
+                if let Some(sitting) = self
+                    .sitting
+                    .as_mut()
+                    .filter(|it| it.round == portrait.round)
+                {
+                    sitting.answers.insert(rank, (**portrait).clone());
+                    if sitting.answers.len() == ranks {
+                        self.show_picture(job);
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn on_tick(&mut self, job: &mut Job) {
+        if !self.has_accused && self.inquest.open(self.last_round + 1, job.ranks.len()) {
+            self.ask(job);
+        }
+        if let Some(sitting) = &mut self.sitting {
+            sitting.ticks += 1;
+            if sitting.ticks >= PICTURE_TICKS {
+                self.show_picture(job);
+            }
+        }
+    }
+
+    fn on_picture_wanted(&mut self, job: &mut Job) {
+        if self.sitting.is_none() {
+            self.ask(job);
+            self.sitting = Some(Sitting {
+                round: self.last_round,
+                answers: Portraits::new(),
+                ticks: 0,
+            });
+        }
+    }
+
+    fn on_finish(&mut self, job: &mut Job) {
+        // A program that never used MPI has nothing to show.
+        self.sitting.take_if(|sitting| sitting.answers.is_empty());
+        self.show_picture(job);
+    }
+}
