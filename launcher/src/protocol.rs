@@ -110,6 +110,8 @@ pub struct JobPlan {
     /// The credit that each output stream starts with.
     pub output_window: usize,
     pub grace_period: Duration,
+    /// Programs built for MPICH keep their own library.
+    pub keeps_mpi: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -22,6 +22,7 @@ const COMMON_SETTINGS: &[(&str, &str, &str)] = &[
     ),
     ("bind_to", "WHAT", "none, hwthread, core, numa or socket"),
     ("keep_going", "", "Go on when a rank dies"),
+    ("keep_mpi", "", "Leave an MPICH program its own library"),
     ("allow_run_as_root", "", "Let root start the job"),
     ("verbose", "", "Show each pair's transport, and why"),
     ("check", "", "Look for mistakes in the use of MPI"),

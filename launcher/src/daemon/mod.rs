@@ -11,6 +11,7 @@ mod rank;
 mod serving;
 mod shutdown;
 mod spawn;
+mod substitution;
 mod uplink;
 
 use std::os::fd::OwnedFd;

@@ -149,6 +149,10 @@ fn prepare(
     uplink: &mut Uplink,
 ) -> Result<Prepared, Refusal> {
     let mut environment = environment::for_program(job, program);
+    if let Err(notice) = super::substitution::arrange(&mut environment, job.keeps_mpi) {
+        let message = RankMessage::Notice(notice);
+        uplink.report(&Report::Message { rank, message });
+    }
     let mut directory = PathBuf::from(&program.directory);
     if rustix::fs::access(directory.join("."), rustix::fs::Access::EXEC_OK).is_err() {
         let wanted = directory.display();

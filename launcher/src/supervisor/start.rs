@@ -116,6 +116,7 @@ fn describe(request: &Request, ranks: &[Placed]) -> Result<JobPlan> {
         }
     }
     Ok(JobPlan {
+        keeps_mpi: request.settings.keep_mpi,
         process_mapping: mapping::format(&hosts),
         welcome: Welcome {
             id,

@@ -45,6 +45,8 @@ settings! {
     spin_microseconds: u64 = "2000";
     /// Go on when a rank dies: calls that involve it return an error.
     keep_going: bool = "false", "mpi_ft_enable";
+    /// Leave a program built for MPICH or Intel MPI its own library, in place of rmpi's.
+    keep_mpi: bool = "false";
     /// Run as rank 0 of 1, whoever started the process.
     singleton: bool = "false";
 
