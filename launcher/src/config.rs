@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rmpi_job::settings::assignments;
 use rmpi_job::{Setting, Settings};
 
-use crate::text_file::TextFile;
+use crate::text_file::{TextFile, without_comment};
 
 #[derive(Debug, Default)]
 pub struct Config {
@@ -51,7 +51,9 @@ impl Config {
 
     pub fn read_file(&mut self, file: &TextFile) -> Result<()> {
         file.for_each_line(|line| {
-            let (name, value) = line.split_once('=').context("write NAME = VALUE")?;
+            let (name, value) = without_comment(line)
+                .split_once('=')
+                .context("write NAME = VALUE")?;
             let (name, value) = (name.trim(), value.trim());
             let unquoted = ['"', '\'']
                 .iter()
@@ -75,6 +77,12 @@ impl Config {
             }
             // Scripts name ob1 to get the `btl` transports, which is all that we have.
             None if name == "pml" && matches!(value, "ob1" | "^ucx" | "^cm") => {}
+            // This is how a script asks for ssh inside a Slurm allocation.
+            None if name == "plm" && matches!(value, "rsh" | "ssh" | "^slurm") => {
+                if self.settings.launch_agent.is_empty() {
+                    self.set("launch_agent", "ssh")?;
+                }
+            }
             None => drop(self.unknown.insert(name.into())),
         }
         Ok(())

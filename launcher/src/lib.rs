@@ -8,6 +8,8 @@ mod cli;
 mod config;
 mod daemon;
 mod diagnosis;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod hosts;
 mod link;
 mod output;

@@ -1,5 +1,6 @@
 //! The job that the user asked for, checked as far as it can be before any host is contacted.
 
+use std::collections::{HashMap, HashSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -109,7 +110,7 @@ impl Request {
             request.pin(path, &mut directory)?;
         }
         request.hosts = directory.hosts;
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         request
             .notices
             .retain(|notice| !job.quiet && seen.insert(notice.clone()));
@@ -146,7 +147,7 @@ impl Request {
         }
         let mut pool = selection.into_pool(allocation, directory, &mut self.notices)?;
         if let Some(ranks) = self.options.ppn {
-            let mut seen = std::collections::HashSet::new();
+            let mut seen = HashSet::new();
             pool.offers
                 .retain(|offer| offer.slots != Some(0) && seen.insert(offer.host));
             for offer in &mut pool.offers {
@@ -160,9 +161,19 @@ impl Request {
 
     fn pin(&mut self, rankfile: &Path, directory: &mut Directory) -> Result<()> {
         let offers = &self.pools[0].offers;
+        // A hostfile may give the user and the port of a host that the rankfile only names.
+        let listed: HashMap<String, usize> = (directory
+            .hosts
+            .iter()
+            .map(|host| host.name.to_ascii_lowercase()))
+        .zip(0..)
+        .collect();
         for (place, pinning) in rankfile::parse(&TextFile::read(rankfile)?)? {
             let host = match place {
-                Place::Named(entry) => directory.index_of(&entry, &mut self.notices),
+                Place::Named(entry) => match listed.get(&entry.name.to_ascii_lowercase()) {
+                    Some(&host) => host,
+                    None => directory.index_of(&entry, &mut self.notices),
+                },
                 Place::Relative(index) => match offers.get(index) {
                     Some(offer) => offer.host,
                     None => bail!(

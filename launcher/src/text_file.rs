@@ -1,4 +1,4 @@
-//! The files that users write for the launcher, as numbered lines without comments.
+//! The files that users write for the launcher, as numbered lines.
 
 use std::io::Read;
 use std::path::Path;
@@ -41,14 +41,9 @@ impl TextFile {
     /// Calls `parse` on each line that says something, and puts file and line before its error.
     pub fn for_each_line(&self, mut parse: impl FnMut(&str) -> Result<()>) -> Result<()> {
         for (index, line) in self.text.split(['\n', '\r']).enumerate() {
-            let comment = [line.find('#'), line.find("//")]
-                .into_iter()
-                .flatten()
-                .min();
             // Files joined with `cat` have byte order marks in the middle.
-            let line = line[..comment.unwrap_or(line.len())]
-                .trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
-            if !line.is_empty() {
+            let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+            if !without_comment(line).is_empty() {
                 parse(line).with_context(|| format!("{}:{}", self.name, index + 1))?;
             }
         }
@@ -56,10 +51,18 @@ impl TextFile {
     }
 }
 
-/// The words of a line, with `slots = 4` and `a : 4` closed up into one word each.
+pub fn without_comment(line: &str) -> &str {
+    let comment = [line.find('#'), line.find("//")]
+        .into_iter()
+        .flatten()
+        .min();
+    &line[..comment.unwrap_or(line.len())]
+}
+
+/// The words before a line's comment, with `slots = 4` and `a : 4` closed up into one word each.
 pub fn words(line: &str) -> Vec<String> {
     let mut words: Vec<String> = Vec::new();
-    for word in line.split_whitespace() {
+    for word in without_comment(line).split_whitespace() {
         let joins = |text: &str| {
             text.ends_with(['=', ',']) || (text.ends_with(':') && !text.ends_with("::"))
         };

@@ -5,14 +5,16 @@
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, Command};
 use rmpi_job::Setting;
 
 use crate::config::closest;
+use crate::text_file::TextFile;
 
-/// Flags that stand for other words. `{}` takes the next argument.
+/// Flags, some with their value, that stand for other words. `{}` takes the next argument.
 const SYNONYMS: &[(&str, &[&str])] = &[
     ("bynode", &["--map-by=node"]),
     ("byslot", &["--map-by=slot"]),
@@ -27,11 +29,20 @@ const SYNONYMS: &[(&str, &[&str])] = &[
     ("bind-to-socket", &["--bind-to=socket"]),
     ("bind-to-none", &["--bind-to=none"]),
     ("nooversubscribe", &["--oversubscribe=false"]),
+    ("launcher", &["--launch-agent={}"]),
+    ("bootstrap", &["--launch-agent={}"]),
     ("launcher-exec", &["--launch-agent={}"]),
     ("bootstrap-exec", &["--launch-agent={}"]),
     ("iface", &["--tcp-if-include={}"]),
     ("disable-auto-cleanup", &["--keep-going"]),
     ("enable-recovery", &["--keep-going"]),
+    ("with-ft ulfm", &["--keep-going"]),
+    ("with-ft mpi", &["--keep-going"]),
+    ("display map", &["--display-map"]),
+    ("display bind", &["--report-bindings"]),
+    ("display bindings", &["--report-bindings"]),
+    ("output tag", &["--tag-output"]),
+    ("output timestamp", &["--timestamp-output"]),
     ("genvall", &[]),
     ("envall", &[]),
     ("noprefix", &[]),
@@ -52,6 +63,7 @@ pub fn split(
 ) -> Result<(Vec<OsString>, Vec<Segment>)> {
     let mut rest = VecDeque::from(arguments);
     let (mut job_flags, mut segments, mut segment) = (Vec::new(), Vec::new(), Segment::default());
+    let mut has_read_file = false;
     while let Some(word) = rest.pop_front() {
         if word == "--" && segment.command.is_empty() {
             segment.command.extend(rest.drain(..));
@@ -60,8 +72,16 @@ pub fn split(
         } else if !segment.command.is_empty() || !word.as_bytes().starts_with(b"-") {
             segment.command.push(word);
         } else {
-            let flag = Flag::new(&word);
-            if let Some(arg) = flag.find_in(program) {
+            let mut flag = Flag::new(&word);
+            if matches!(flag.name.as_str(), "app" | "configfile") {
+                ensure!(
+                    !std::mem::replace(&mut has_read_file, true),
+                    "give {} only once",
+                    flag.typed
+                );
+                let words = read_programs(Path::new(&flag.next_value(&mut rest)?))?;
+                rest.extend(words);
+            } else if let Some(arg) = flag.find_in(program) {
                 segment.flags.extend(flag.spell(arg, &mut rest)?);
             } else if let Some(arg) = flag.find_in(job) {
                 job_flags.extend(flag.spell(arg, &mut rest)?);
@@ -72,6 +92,20 @@ pub fn split(
     }
     segments.push(segment);
     Ok((job_flags, segments))
+}
+
+/// The words of a file that has one program, with its flags, on each line.
+fn read_programs(path: &Path) -> Result<Vec<OsString>> {
+    let mut lines = Vec::new();
+    TextFile::read(path)?.for_each_line(|line| {
+        lines.push(shlex::split(line).context("a quote is not closed")?);
+        Ok(())
+    })?;
+    Ok(lines
+        .join(&":".to_owned())
+        .into_iter()
+        .map(OsString::from)
+        .collect())
 }
 
 struct Flag {
@@ -140,7 +174,20 @@ impl Flag {
         program: &Command,
         rest: &mut VecDeque<OsString>,
     ) -> Result<()> {
-        if let Some((_, words)) = SYNONYMS.iter().find(|(name, _)| *name == self.name) {
+        let next = self
+            .value
+            .as_ref()
+            .or(rest.front())
+            .cloned()
+            .unwrap_or_default();
+        let with_value = format!("{} {}", self.name, next.display()).to_ascii_lowercase();
+        if let Some((name, words)) = SYNONYMS
+            .iter()
+            .find(|(name, _)| *name == self.name || *name == with_value)
+        {
+            if *name == with_value {
+                self.next_value(rest)?;
+            }
             for word in words.iter().rev() {
                 let value = if word.contains("{}") {
                     self.next_value(rest)?

@@ -86,6 +86,14 @@ pub struct JobOptions {
     /// Print the placement and start nothing
     #[arg(long, alias = "do-not-launch")]
     pub dry_run: bool,
+    /// Read the programs from a file, one on each line with its flags
+    #[arg(
+        long,
+        alias = "configfile",
+        value_name = "FILE",
+        hide_short_help = true
+    )]
+    app: Option<PathBuf>,
     /// Where rmpi is installed on the other hosts
     #[arg(long, value_name = "DIR", hide_short_help = true)]
     pub prefix: Option<PathBuf>,

@@ -35,6 +35,8 @@ enum Kind {
     /// An `ssh` that the user named, which may share a connection that they already have.
     Ssh,
     Srun,
+    /// Every host is played by this machine, as with Hydra's `-launcher fork`.
+    Fork,
     /// Anything called as `AGENT HOST COMMAND`.
     Other,
 }
@@ -55,6 +57,7 @@ impl Agent {
         };
         // Open MPI lists alternatives, as in `ssh : rsh`.
         let mut words = match settings.launch_agent.split(" : ").next().unwrap_or("") {
+            "slurm" => vec!["srun".to_owned()],
             path if Path::new(path).is_file() => vec![path.to_owned()],
             first => split(first)?,
         };
@@ -66,6 +69,7 @@ impl Agent {
             None => Kind::SshMaster,
             Some("ssh") => Kind::Ssh,
             Some("srun") => Kind::Srun,
+            Some("fork") => Kind::Fork,
             Some(_) => Kind::Other,
         };
         let is_default_srun = words.is_empty() && kind == Kind::Srun;
@@ -97,6 +101,11 @@ impl Agent {
 
     /// The command for `host`. With a `master_socket` it only connects, and runs nothing there.
     pub fn command(&self, host: &Host, master_socket: Option<&Path>) -> Result<Command> {
+        if self.kind == Kind::Fork {
+            let mut command = Command::new(&self.daemon);
+            command.arg(daemon::FLAG);
+            return Ok(command);
+        }
         let mut command = Command::new(self.name());
         if matches!(self.kind, Kind::SshMaster | Kind::Ssh) {
             // ssh keeps the first value that it is given for an option, so ours come first.

@@ -27,6 +27,8 @@ const EXIT_WAIT: Duration = Duration::from_secs(2);
 pub struct Process {
     guardian: Option<Pid>,
     agent: Option<tokio::process::Child>,
+    /// Outlives the agent, which may create it at any moment.
+    master_socket: Option<MasterSocket>,
     /// The session ends when this is dropped.
     session: Option<Remote>,
     last_words: Arc<Mutex<Vec<u8>>>,
@@ -44,7 +46,7 @@ impl Process {
         let (input, output) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
         let errors = self.listen()?;
         if agent.is_ssh_master() {
-            let socket = MasterSocket::new();
+            let socket = self.master_socket.insert(MasterSocket::new());
             let mut command = agent.command(host, Some(socket.path()))?;
             command
                 .stdin(Stdio::null())

@@ -29,7 +29,7 @@ impl MasterSocket {
 
     /// Runs `words` on the host once `master` has logged in, and removes the socket.
     pub async fn run(
-        self,
+        &self,
         master: &mut tokio::process::Child,
         words: [OsString; 2],
         [input, output, errors]: [OwnedFd; 3],
@@ -46,10 +46,13 @@ impl MasterSocket {
             .stdin(input)
             .stdout(output)
             .stderr(errors);
-        command
-            .spawn()
-            .await
-            .context("ssh could not open a session")
+        let remote = command.spawn().await;
+        self.remove();
+        remote.context("ssh could not open a session")
+    }
+
+    fn remove(&self) {
+        let _ = std::fs::remove_file(&self.0);
     }
 
     /// ssh gives no other sign that it is ready. Pausing for a hundredth of the time so far wastes
@@ -70,6 +73,6 @@ impl MasterSocket {
 
 impl Drop for MasterSocket {
     fn drop(&mut self) {
-        let _ = std::fs::remove_file(&self.0);
+        self.remove();
     }
 }

@@ -19,7 +19,6 @@ const BLOCKED_PATIENCE: Duration = Duration::from_secs(1);
 
 /// Receives the merged output.
 pub trait Page {
-    /// Continues the current line; `bytes` hold a newline only as their last byte.
     fn write(&mut self, source: Source, starts_line: bool, bytes: &[u8]);
     fn break_line(&mut self);
 }
@@ -166,19 +165,18 @@ impl Lines {
             if !self.floor.as_ref().is_some_and(has_floor) {
                 self.take_floor(page);
             }
-            for line in held.bytes[..length].split_inclusive(|&byte| byte == b'\n') {
-                page.write(source, self.floor.is_none(), line);
-                let since = self
-                    .floor
-                    .take()
-                    .filter(|_| line.len() < STDIO_BLOCK)
-                    .map_or(now, |floor| floor.since);
-                self.floor = (!line.ends_with(b"\n")).then_some(Floor {
-                    source,
-                    has_ended: false,
-                    since,
-                });
-            }
+            let bytes = &held.bytes[..length];
+            page.write(source, self.floor.is_none(), bytes);
+            let since = self
+                .floor
+                .take()
+                .filter(|_| length < STDIO_BLOCK)
+                .map_or(now, |floor| floor.since);
+            self.floor = (!bytes.ends_with(b"\n")).then_some(Floor {
+                source,
+                has_ended: false,
+                since,
+            });
             held.bytes.drain(..length);
             held.since = now;
         }

@@ -9,6 +9,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Sender, channel};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 
@@ -36,6 +37,25 @@ struct Style {
     open_mpi_tags: bool,
     hydra_tags: bool,
     timestamps: bool,
+}
+
+impl Style {
+    /// What a line that `source` writes now starts with.
+    fn label(self, source: Source) -> String {
+        let tag = match (self.open_mpi_tags, self.hydra_tags) {
+            (true, _) => format!("[1,{}]<{}>: ", source.rank, source.stream.name()),
+            (_, true) => format!("[{}] ", source.rank),
+            _ => String::new(),
+        };
+        if self.timestamps {
+            format!(
+                "{} {tag}",
+                humantime::format_rfc3339_millis(SystemTime::now())
+            )
+        } else {
+            tag
+        }
+    }
 }
 
 /// Dropping it lets each sink finish, and then send `Event::OutputDone`.

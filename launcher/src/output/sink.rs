@@ -2,10 +2,10 @@
 //! and ranks get their credit back only for what it has written.
 
 use std::collections::HashMap;
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
@@ -149,25 +149,17 @@ impl Draft {
 
 impl Page for Draft {
     fn write(&mut self, source: Source, starts_line: bool, bytes: &[u8]) {
-        if starts_line && self.style.timestamps {
-            let _ = write!(
-                self.bytes,
-                "{} ",
-                humantime::format_rfc3339_millis(SystemTime::now())
-            );
-        }
-        if starts_line && self.style.open_mpi_tags {
-            let _ = write!(
-                self.bytes,
-                "[1,{}]<{}>: ",
-                source.rank,
-                source.stream.name()
-            );
-        } else if starts_line && self.style.hydra_tags {
-            let _ = write!(self.bytes, "[{}] ", source.rank);
-        }
-        self.bytes.extend(bytes);
         self.earn(source, bytes.len());
+        let label = self.style.label(source);
+        if label.is_empty() {
+            return self.bytes.extend(bytes);
+        }
+        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
+            if starts_line || index > 0 {
+                self.bytes.extend(label.as_bytes());
+            }
+            self.bytes.extend(line);
+        }
     }
 
     fn break_line(&mut self) {

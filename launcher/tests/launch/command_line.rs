@@ -52,6 +52,22 @@ fn a_colon_joins_programs_unless_dashes_come_first() {
 }
 
 #[test]
+fn programs_can_come_from_a_file() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "programs",
+        "# two\r\n-n 1 echo 'a://b #c'\r\n-n 1 echo d # e",
+    );
+    let ended = scratch
+        .rmpirun("-launcher fork -configfile programs -hosts far,near --output TAG")
+        .run();
+    assert_eq!(
+        ended.succeeds().sorted_lines(),
+        ["[1,0]<stdout>: a://b #c", "[1,1]<stdout>: d"]
+    );
+}
+
+#[test]
 fn ranks_get_the_variables_of_both_launchers() {
     let script = "echo $OMPI_COMM_WORLD_RANK/$OMPI_COMM_WORLD_SIZE $PMI_RANK/$PMI_SIZE \
         $OMPI_COMM_WORLD_LOCAL_RANK/$OMPI_COMM_WORLD_LOCAL_SIZE $MPI_LOCALRANKID/$MPI_LOCALNRANKS $ON";
