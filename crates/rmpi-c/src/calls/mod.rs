@@ -19,6 +19,7 @@ pub mod info;
 pub mod packing;
 pub mod partitioned;
 pub mod point_to_point;
+pub mod recovery;
 pub mod reductions;
 pub mod requests;
 pub mod sessions;
