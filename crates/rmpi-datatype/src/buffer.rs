@@ -114,6 +114,23 @@ impl Buffer {
         self.owner.is_some()
     }
 
+    /// Whether the buffer holds on to nothing: it has no owner, and a built-in type.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.owner.is_none() && self.datatype.as_builtin().is_some()
+    }
+
+    /// A clone, if the buffer [is plain](Self::is_plain). The compiler then knows that it is.
+    #[inline(always)]
+    pub fn plain_copy(&self) -> Option<Buffer> {
+        let datatype = Datatype::builtin(self.datatype.as_builtin()?);
+        self.owner.is_none().then_some(Buffer {
+            datatype,
+            owner: None,
+            ..*self
+        })
+    }
+
     /// The address that displacements count from.
     #[inline]
     pub fn base(&self) -> *mut u8 {

@@ -84,6 +84,11 @@ pub trait Transport: Send {
     /// It is called in a tight loop, and must not slow down with idle peers.
     fn poll(&mut self, sink: &mut dyn Sink) -> bool;
 
+    /// A shortcut past [`Transport::send`], for any peer: sends the whole frame now, or does nothing.
+    fn send_whole(&mut self, _to: Peer, _head: Head, _body: &[u8]) -> bool {
+        false
+    }
+
     /// A shortcut past [`Transport::poll`]: waits a microsecond or two for the peer's next frame. If that
     /// has this head, comes whole and fits, copies its body and returns its length. Any other frame stays.
     fn take_next(&mut self, _from: Peer, _head: Head, _into: &mut [u8]) -> Option<usize> {

@@ -172,8 +172,15 @@ impl Protocol {
                 let error = self.operations[send].rare().retracted_for.take();
                 self.end_send_later(send, error.map_or(Ok(Status::CANCELLED), Err));
             }
-            Frame::Throttle => self.peers.get(from).set_throttled_by_peer(true),
-            Frame::Resume => self.peers.get(from).set_throttled_by_peer(false),
+            Frame::Throttle | Frame::Resume => {
+                let throttled = frame == Frame::Throttle;
+                self.throttling_peers = if throttled {
+                    self.throttling_peers + 1
+                } else {
+                    self.throttling_peers.checked_sub(1)?
+                };
+                self.peers.get(from).set_throttled_by_peer(throttled);
+            }
             Frame::Revoke(context) => self.hear_revocation(from, context),
             Frame::Stamp { send, stamp } => {
                 if let Some(checker) = self.checker() {

@@ -1,35 +1,91 @@
-//! The shortest way for a blocking receive: when nothing else is going on, the next frame from its
-//! sender can only be its message or no concern of matching yet, so it needs no operation at all.
+//! Shortcuts for small messages on an engine where nothing unusual is going on. Each does all of its
+//! call or changes nothing, and none leaves debts, so they need only the cheapest form of the lock.
 
 use rmpi_datatype::Buffer;
-use rmpi_transport::Peer;
+use rmpi_transport::{Body, Peer};
 
+use super::operations::{Operation, Stage};
 use super::payload::Payload;
+use super::receive::ATTENDED_SIZE;
+use super::send::{LISTEN_INTERVAL, MESSAGE_WEIGHT};
 use super::wire::Frame;
-use super::{Engine, Key};
+use super::{Engine, Key, OperationId};
+use crate::Status;
 
 impl Engine {
-    /// The size of the message, if it came promptly and whole. Otherwise nothing has changed.
+    #[inline(always)]
+    fn is_ordinary(&self) -> bool {
+        !self.protocol.trouble.exists() & self.protocol.observers.is_none() & !self.may_hold_output
+    }
+
+    /// Whether a frame may pass without a poll. If not, the long way round makes one.
+    #[inline(always)]
+    fn may_skip_poll(&self) -> bool {
+        self.is_ordinary() & self.protocol.backlogged.is_empty() & (self.unheard <= LISTEN_INTERVAL)
+    }
+
+    #[inline(always)]
+    pub fn send_express(&mut self, buffer: &Buffer, to: Peer, key: Key) -> bool {
+        let (payload, size) = (Payload(buffer), buffer.bytes());
+        let allowed = self.may_skip_poll() & (self.protocol.throttling_peers == 0);
+        let sent = match (payload.body(0, size), self.links.first()) {
+            (Body::Bytes(bytes), Some(link)) if allowed => {
+                link.send_whole(to, Frame::Eager(key).head(), bytes)
+            }
+            _ => false,
+        };
+        if sent {
+            self.protocol.frames.sent += 1;
+            self.unheard += size + MESSAGE_WEIGHT;
+        }
+        sent
+    }
+
+    /// A blocking receive with no other before it needs no operation: the sender's next frame is its
+    /// message or nobody's yet. Returns the size, if the message came promptly and whole.
     #[inline(always)]
     pub fn receive_express(&mut self, buffer: &Buffer, from: Peer, key: Key) -> Option<usize> {
         let protocol = &self.protocol;
-        let is_quiet = protocol.posted.is_empty()
-            && protocol.early.queue.is_empty()
-            && protocol.backlogged.is_empty()
-            && protocol.operations.attended == 0
-            && !protocol.trouble.exists()
-            && protocol.observers.is_none()
-            && !self.may_hold_output;
-        if !is_quiet {
+        let is_alone = protocol.posted.is_empty()
+            & protocol.early.queue.is_empty()
+            & (protocol.operations.attended == 0);
+        if !(is_alone && self.may_skip_poll()) {
             return None;
         }
-        let into = Payload(buffer).whole()?;
-        let size = self
-            .links
-            .first()?
-            .take_next(from, Frame::Eager(key).head(), into)?;
+        let size = self.links.first()?.take_next(
+            from,
+            Frame::Eager(key).head(),
+            Payload(buffer).whole()?,
+        )?;
         self.protocol.frames.received += 1;
-        self.count_unheard(size);
+        self.unheard += size + MESSAGE_WEIGHT;
         Some(size)
+    }
+
+    /// Posts a small receive that no early message can match.
+    #[inline(always)]
+    pub fn post_express(&mut self, buffer: &Buffer, from: Peer, key: Key) -> Option<OperationId> {
+        if !(self.is_ordinary()
+            && self.protocol.early.queue.is_empty()
+            && buffer.bytes() < ATTENDED_SIZE)
+        {
+            return None;
+        }
+        let buffer = buffer.plain_copy()?;
+        let id = self
+            .protocol
+            .operations
+            .insert(Operation::new(Stage::Posted, buffer, key, from));
+        self.protocol.posted.push(key, id);
+        Some(id)
+    }
+
+    /// Frees an operation that has succeeded and holds nothing.
+    #[inline(always)]
+    pub fn take_express(&mut self, id: OperationId) -> Option<Status> {
+        if !self.is_ordinary() {
+            return None;
+        }
+        self.protocol.operations.take_plain(id)
     }
 }

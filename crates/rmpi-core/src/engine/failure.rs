@@ -144,7 +144,7 @@ impl Engine {
             operation.stage,
             operation.rare.as_ref().and_then(|it| it.any_of.as_ref()),
         ) {
-            (Stage::Posted(_) | Stage::Watching, Some(members)) => members.position(peer).is_some(),
+            (Stage::Posted | Stage::Watching, Some(members)) => members.position(peer).is_some(),
             (Stage::Fetching | Stage::Transferring | Stage::Manual, _) => false,
             _ => operation.peer == peer,
         };
@@ -156,9 +156,7 @@ impl Engine {
             .collect();
         for (id, stage) in ended {
             match stage {
-                Stage::Posted(_) | Stage::Watching => {
-                    self.protocol.abandon(id, Some(error.clone()))
-                }
+                Stage::Posted | Stage::Watching => self.protocol.abandon(id, Some(error.clone())),
                 _ => self.end_send(id, Err(error.clone())),
             }
         }
@@ -187,7 +185,7 @@ impl Engine {
         for (id, stage) in running {
             match stage {
                 Stage::Manual => {}
-                Stage::Posted(_) | Stage::Watching => protocol.abandon(id, Some(finalized())),
+                Stage::Posted | Stage::Watching => protocol.abandon(id, Some(finalized())),
                 _ => protocol.finish(id, Err(finalized())),
             }
         }

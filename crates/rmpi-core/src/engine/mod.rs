@@ -63,11 +63,13 @@ pub struct Protocol {
     pub operations: Operations,
     pub signals: Signals,
     pub frames: FrameCounts,
-    posted: Posted<OperationId>,
+    posted: Posted,
     early: Early,
     peers: Peers,
     /// Peers whose outbox may hold something.
     backlogged: Vec<Peer>,
+    /// How many peers have told us to stop sending eagerly.
+    throttling_peers: usize,
     chores: Vec<Chore>,
     polled_link: LinkId,
     /// Set when the last posted receive has just ended.
@@ -100,6 +102,7 @@ impl Engine {
             early: Early::new(early_budget),
             peers: Peers::new(ranks),
             backlogged: Vec::new(),
+            throttling_peers: 0,
             chores: Vec::new(),
             polled_link: LinkId::default(),
             satisfied: false,

@@ -28,7 +28,7 @@ impl Operation {
     pub fn unmatched(&self) -> Option<Exchange> {
         match self.stage {
             Stage::Queued(_) | Stage::Offered => self.as_exchange(Role::Send),
-            Stage::Posted(_) | Stage::Watching => self.as_exchange(Role::Receive),
+            Stage::Posted | Stage::Watching => self.as_exchange(Role::Receive),
             _ => None,
         }
     }
@@ -89,7 +89,7 @@ impl Engine {
             let stage = operation.stage;
             !matches!(
                 stage,
-                Stage::Offered | Stage::Posted(_) | Stage::Watching | Stage::Manual
+                Stage::Offered | Stage::Posted | Stage::Watching | Stage::Manual
             )
         };
         Portrait {

@@ -9,7 +9,7 @@ use rmpi_transport::{Peer, RemoteKey};
 
 use super::Protocol;
 use super::links::LinkId;
-use super::matching::{Key, Place};
+use super::matching::Key;
 use crate::{Error, Members, Mode, Result, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub enum Stage {
     /// A send whose payload is leaving.
     Sending,
     /// A receive that no message has matched.
-    Posted(Place),
+    Posted,
     /// A receive whose payload is arriving in frames.
     Receiving,
     /// A receive that copies its payload out of the sender's memory.
@@ -179,6 +179,22 @@ impl Operations {
         self.is_done(id).then(|| self[id].outcome.clone())
     }
 
+    /// Frees an operation that has succeeded, if that takes no more than listing its row as free.
+    #[inline(always)]
+    pub fn take_plain(&mut self, id: OperationId) -> Option<Status> {
+        let operation = &mut self.table[id.0 as usize];
+        let (Stage::Done, Ok(status), true) = (
+            operation.stage,
+            &operation.outcome,
+            operation.buffer.is_plain(),
+        ) else {
+            return None;
+        };
+        operation.stage = Stage::Free;
+        self.free.push(id);
+        Some(*status)
+    }
+
     #[inline]
     fn release(&mut self, id: OperationId) -> Result<Status> {
         self.free.push(id);
@@ -249,8 +265,7 @@ impl Protocol {
         if self.observers.is_some() {
             self.observe_take(id);
         }
-        let buffer = &self.operations[id].buffer;
-        if buffer.is_kept_alive() || buffer.datatype().as_builtin().is_none() {
+        if !self.operations[id].buffer.is_plain() {
             self.release_buffer(id);
         }
         Some(self.operations.release(id))

@@ -15,7 +15,7 @@ impl Packer for Payload<'_> {
 
 impl<'a> Payload<'a> {
     /// The `len` packed bytes from `start` on.
-    #[inline]
+    #[inline(always)]
     pub fn body(&self, start: usize, len: usize) -> Body<'_> {
         if len == 0 {
             return Body::Bytes(&[]);

@@ -16,7 +16,7 @@ use super::{Chore, Claimed, Engine, Key, OperationId, Protocol, Started};
 use crate::{Error, Members, Result, Status};
 
 /// A smaller message arrives whole with no help from its receiver, so the service thread leaves it be.
-const ATTENDED_SIZE: usize = 8 << 10;
+pub const ATTENDED_SIZE: usize = 8 << 10;
 
 /// Whose message a receive can match.
 #[derive(Clone, Copy)]
@@ -55,8 +55,8 @@ impl Engine {
         if let Some(place) = protocol.find_early(senders, pattern)? {
             return Ok(self.receive_early(place, buffer));
         }
-        let id = protocol.new_receive(Stage::Receiving, buffer.clone(), senders, pattern);
-        protocol.operations[id].stage = Stage::Posted(protocol.posted.push(pattern, id));
+        let id = protocol.new_receive(Stage::Posted, buffer.clone(), senders, pattern);
+        protocol.posted.push(pattern, id);
         Ok(Started::Running(id))
     }
 

@@ -12,9 +12,9 @@ use super::{Chore, Engine, Key, OperationId, Protocol};
 use crate::{Error, Mode, Result, Status};
 
 /// A rank that only sends still polls after this many bytes, so that it hears of a full receiver.
-const LISTEN_INTERVAL: usize = 1 << 20;
+pub const LISTEN_INTERVAL: usize = 1 << 20;
 /// What a message counts for beside its payload.
-const MESSAGE_WEIGHT: usize = 256;
+pub const MESSAGE_WEIGHT: usize = 256;
 /// A non-blocking send to oneself is buffered up to this size; a blocking one always is.
 const SELF_EAGER_LIMIT: usize = 64 << 10;
 
@@ -78,7 +78,7 @@ impl Engine {
 
     /// Notes a message that passed without a poll.
     #[inline]
-    pub(super) fn count_unheard(&mut self, size: usize) {
+    fn count_unheard(&mut self, size: usize) {
         self.unheard += size + MESSAGE_WEIGHT;
         if self.unheard > LISTEN_INTERVAL {
             self.listen();
@@ -189,8 +189,8 @@ impl Protocol {
         let Operation { stage, peer, .. } = self.operations[id];
         let outcome = error.clone().map_or(Ok(Status::CANCELLED), Err);
         match stage {
-            Stage::Posted(place) => {
-                self.posted.remove(place);
+            Stage::Posted => {
+                self.posted.remove(id);
                 self.finish(id, outcome);
             }
             Stage::Watching => self.stop_watching(id, outcome),

@@ -65,57 +65,107 @@ impl Channel {
 
     #[inline(always)]
     pub fn send(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
-        let Some((peer, key)) = self.address(to, tag)? else {
+        if self.send_express(buffer, to, tag, mode) {
             return Ok(());
+        }
+        self.start_send(buffer, to, tag, mode, Urgency::Now)?
+            .wait()
+            .map(drop)
+    }
+
+    /// A small message may wait for others to the same peer until the next wait or test.
+    #[inline(always)]
+    pub fn isend(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
+        if self.send_express(buffer, to, tag, mode) {
+            return Ok(Request::spent(self.runtime));
+        }
+        self.start_send(buffer, to, tag, mode, Urgency::Soon)
+    }
+
+    #[inline(always)]
+    fn send_express(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> bool {
+        let Some(peer) = self.plain_peer(to, tag).filter(|_| mode == Mode::Standard) else {
+            return false;
+        };
+        let key = Key::new(self.context, self.me, tag);
+        self.runtime
+            .express(
+                #[inline(always)]
+                |engine| engine.send_express(buffer, peer, key).then_some(()),
+            )
+            .is_some()
+    }
+
+    #[inline(never)]
+    fn start_send(
+        &self,
+        buffer: &Buffer,
+        to: Rank,
+        tag: Tag,
+        mode: Mode,
+        urgency: Urgency,
+    ) -> Result<Request> {
+        let Some((peer, key)) = self.address(to, tag)? else {
+            return Ok(Request::spent(self.runtime));
         };
         let mut engine = self.runtime.engine();
-        match engine.send(buffer, peer, key, mode, Urgency::Now)? {
-            None => Ok(()),
-            Some(id) => self.runtime.wait_for(engine, id).map(drop),
+        let Some(id) = engine.send(buffer, peer, key, mode, urgency)? else {
+            return Ok(Request::spent(self.runtime));
+        };
+        if urgency == Urgency::Soon {
+            engine.protocol.signals.summon();
         }
+        Ok(Request::running(self.runtime, id))
     }
 
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Status> {
-        let Some((senders, pattern)) = self.pattern(from, tag)? else {
-            return Ok(Status::NULL);
-        };
-        let mut engine = self.runtime.engine();
-        if let Senders::One(peer) = senders
+        let key = Key::new(self.context, from, tag);
+        if let Some(peer) = self.plain_peer(from, tag)
             && self.runtime.may_spin()
-            && let Some(size) = engine.receive_express(buffer, peer, pattern)
+            && let Some(bytes) = self.runtime.express(
+                #[inline(always)]
+                |engine| engine.receive_express(buffer, peer, key),
+            )
         {
             return Ok(Status {
                 source: from,
                 tag,
-                bytes: size,
+                bytes,
                 cancelled: false,
             });
         }
+        self.receive_in_full(buffer, from, tag)
+    }
+
+    #[inline(never)]
+    fn receive_in_full(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Status> {
+        let Some((senders, pattern)) = self.pattern(from, tag)? else {
+            return Ok(Status::NULL);
+        };
+        let mut engine = self.runtime.engine();
         match engine.receive(buffer, senders, pattern)? {
             Started::Ended(outcome) => outcome,
             Started::Running(id) => self.runtime.wait_for(engine, id),
         }
     }
 
-    /// A small message may wait for others to the same peer until the next wait or test.
-    #[inline(always)]
-    pub fn isend(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        let Some((peer, key)) = self.address(to, tag)? else {
-            return Ok(Request::spent(self.runtime));
-        };
-        let mut engine = self.runtime.engine();
-        Ok(match engine.send(buffer, peer, key, mode, Urgency::Soon)? {
-            None => Request::spent(self.runtime),
-            Some(id) => {
-                engine.protocol.signals.summon();
-                Request::running(self.runtime, id)
-            }
-        })
-    }
-
     #[inline(always)]
     pub fn irecv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Request> {
+        let key = Key::new(self.context, from, tag);
+        if let Some(peer) = self.plain_peer(from, tag)
+            && let Some(id) = self.runtime.express(
+                #[inline(always)]
+                |engine| engine.post_express(buffer, peer, key),
+            )
+        {
+            return Ok(Request::running(self.runtime, id));
+        }
+        self.start_receive(buffer, from, tag)
+    }
+
+    #[inline(never)]
+    fn start_receive(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Request> {
         let Some((senders, pattern)) = self.pattern(from, tag)? else {
             return Ok(Request::finished(self.runtime, Ok(Status::NULL)));
         };
@@ -125,6 +175,12 @@ impl Channel {
             self.runtime,
             engine.leave_receive(started),
         ))
+    }
+
+    /// The peer, unless rank or tag is special or wrong.
+    #[inline(always)]
+    fn plain_peer(&self, rank: Rank, tag: Tag) -> Option<Peer> {
+        self.destinations.get(rank.index()).filter(|_| tag.0 >= 0)
     }
 
     #[inline]
@@ -139,19 +195,15 @@ impl Channel {
     ) -> Result<Status> {
         self.pattern(from, receive_tag)?;
         // A message that leaves at once gains by leaving first, and lets the receive be a plain one.
-        if let Some((peer, key)) = self.address(to, send_tag)?
-            && outgoing.bytes() <= SENT_FIRST
-        {
-            let started =
-                self.runtime
-                    .engine()
-                    .send(outgoing, peer, key, Mode::Standard, Urgency::Now)?;
-            let send = started.map_or(Request::spent(self.runtime), |id| {
-                Request::running(self.runtime, id)
-            });
+        if outgoing.bytes() <= SENT_FIRST {
+            let send = match self.send_express(outgoing, to, send_tag, Mode::Standard) {
+                true => Request::spent(self.runtime),
+                false => self.start_send(outgoing, to, send_tag, Mode::Standard, Urgency::Now)?,
+            };
             let received = self.recv(incoming, from, receive_tag);
             return send.wait().and(received);
         }
+        self.address(to, send_tag)?;
         let receive = self.irecv(incoming, from, receive_tag)?;
         if let Err(error) = self.send(outgoing, to, send_tag, Mode::Standard) {
             // The caller gets its buffer back only when nothing can write to it.

@@ -4,7 +4,7 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::engine::{OperationId, Started};
+use crate::engine::{Engine, OperationId, Started};
 use crate::runtime::Driver;
 use crate::{Error, ErrorClass, Result, Runtime, Status};
 
@@ -72,8 +72,11 @@ impl Request {
     /// Makes no progress.
     #[inline]
     pub fn is_done(&self) -> bool {
-        self.id()
-            .is_none_or(|id| self.runtime.engine().protocol.operations.is_done(id))
+        let Some(id) = self.id() else { return true };
+        let is_done = |engine: &Engine| engine.protocol.operations.is_done(id);
+        self.runtime
+            .express(|engine| Some(is_done(engine)))
+            .unwrap_or_else(|| is_done(&self.runtime.engine()))
     }
 
     /// The outcome if there is one yet, left in place. Makes no progress.
@@ -103,7 +106,13 @@ impl Request {
                 runtime.release_held_output();
                 Ok(Status::EMPTY)
             }
-            Some(id) => runtime.wait_for(runtime.engine(), id),
+            Some(id) => match runtime.express(
+                #[inline(always)]
+                |engine| engine.take_express(id),
+            ) {
+                Some(status) => Ok(status),
+                None => wait_in_full(runtime, id),
+            },
         }
     }
 
@@ -178,6 +187,11 @@ impl Drop for Request {
             detach(self.runtime, id);
         }
     }
+}
+
+#[inline(never)]
+fn wait_in_full(runtime: &'static Runtime, id: OperationId) -> Result<Status> {
+    runtime.wait_for(runtime.engine(), id)
 }
 
 #[inline(never)]

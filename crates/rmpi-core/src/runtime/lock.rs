@@ -80,25 +80,39 @@ impl<T> BiasedLock<T> {
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if this_thread() == self.home {
-            assert!(
-                !self.inside.load(Relaxed),
-                "an MPI call was made inside another, as from a signal handler"
-            );
-            self.inside.store(true, Relaxed);
-            compiler_fence(SeqCst);
-            if self.biased.load(Acquire) {
-                return Guard {
-                    lock: self,
-                    shared: None,
-                };
-            }
+        let shared = (!self.enter_biased()).then(|| self.lock_shared());
+        Guard { lock: self, shared }
+    }
+
+    /// Runs `work` if the lock can be had by rule 1, which spares the guard.
+    /// If `work` panics, the lock stays taken.
+    #[inline(always)]
+    pub fn if_biased<R>(&self, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        if !self.enter_biased() {
+            return None;
+        }
+        // SAFETY: this thread is inside, by rule 1.
+        let result = work(unsafe { &mut *self.value.get() });
+        self.inside.store(false, Release);
+        result
+    }
+
+    #[inline(always)]
+    fn enter_biased(&self) -> bool {
+        if this_thread() != self.home {
+            return false;
+        }
+        assert!(
+            !self.inside.load(Relaxed),
+            "an MPI call was made inside another, as from a signal handler"
+        );
+        self.inside.store(true, Relaxed);
+        compiler_fence(SeqCst);
+        let biased = self.biased.load(Acquire);
+        if !biased {
             self.inside.store(false, Release);
         }
-        Guard {
-            lock: self,
-            shared: Some(self.lock_shared()),
-        }
+        biased
     }
 
     #[cold]

@@ -124,6 +124,12 @@ impl Runtime {
         !self.manners.is_sharing() && !self.tasks.any()
     }
 
+    /// Tries one of the engine's shortcuts.
+    #[inline(always)]
+    pub(crate) fn express<T>(&self, shortcut: impl FnOnce(&mut Engine) -> Option<T>) -> Option<T> {
+        self.engine.if_biased(shortcut)
+    }
+
     #[inline(always)]
     pub(crate) fn engine(&self) -> Locked<'_> {
         Locked {

@@ -14,7 +14,7 @@ use crate::engine::{Bell, OperationId};
 use crate::{Result, Status};
 
 /// How many idle turns a wait takes without letting go of the lock.
-const HELD_TURNS: u32 = 64;
+const HELD_TURNS: u32 = 32;
 /// How many idle turns pass between looks at the clock.
 const TURNS_PER_LOOK: u32 = 256;
 /// A wait makes no system call of its own before this, and then one or two each time it passes again.

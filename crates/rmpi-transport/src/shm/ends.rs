@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::meeting;
 use super::memory::{Mapped, RingMemory};
-use super::ring::{Reader, Writer};
+use super::ring::{INLINE_BYTES, Reader, Writer};
 use super::stores::{STREAMABLE, Store, StoreChoice};
 use crate::{Body, Head, Peer, Sink};
 
@@ -14,7 +14,7 @@ use crate::{Body, Head, Peer, Sink};
 const PIECES: usize = 8;
 const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
 
-const LOOKS_FOR_NEXT: u32 = 2048;
+const LOOKS_FOR_NEXT: u32 = 96;
 
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
 /// own first, short timeout.
@@ -48,6 +48,25 @@ impl Outlet {
             .write(head.map(|head| (head, len)), body, Store::Cached);
         self.wake_reader();
         (!self.blocked).then_some(len)
+    }
+
+    /// Writes a frame if it goes in one piece and there is room.
+    #[inline(always)]
+    pub fn write_whole(&mut self, head: Head, body: &[u8]) -> bool {
+        // Apart from the longer ones, this case compiles to a few stores.
+        if body.len() > INLINE_BYTES {
+            return body.len() < STREAMABLE && self.write_longer(head, body);
+        }
+        let written = self
+            .writer
+            .write(Some((head, body.len())), Body::Bytes(body), Store::Cached);
+        self.wake_reader();
+        written
+    }
+
+    #[inline(never)]
+    fn write_longer(&mut self, head: Head, body: &[u8]) -> bool {
+        self.write(Some(head), Body::Bytes(body)).is_some()
     }
 
     #[inline(never)]
@@ -97,7 +116,11 @@ impl Inlet {
     /// As [`Transport::take_next`](crate::Transport::take_next).
     #[inline]
     pub fn take_next(&mut self, head: Head, into: &mut [u8]) -> Option<usize> {
-        (0..LOOKS_FOR_NEXT).find(|_| self.reader.has_piece())?;
+        let mut looks = 0..LOOKS_FOR_NEXT;
+        while !self.reader.has_piece() {
+            looks.next()?;
+            std::hint::spin_loop();
+        }
         let (_, len) = self
             .reader
             .whole_frame()

@@ -179,10 +179,14 @@ impl SharedMemory {
         })
     }
 
+    #[inline]
+    fn known_neighbour(&self, peer: Peer) -> Option<&Neighbour> {
+        self.neighbours
+            .get((*self.places.get(peer.index())? as usize).wrapping_sub(1))
+    }
+
     fn is_neighbour(&self, peer: Peer) -> bool {
-        self.places
-            .get(peer.index())
-            .is_some_and(|&place| place > 0)
+        self.known_neighbour(peer).is_some()
     }
 
     #[inline]
@@ -306,13 +310,15 @@ impl Transport for SharedMemory {
     }
 
     fn send(&mut self, to: Peer, head: Head, body: Body<'_>, _: Urgency) -> Option<usize> {
-        match (self.neighbour(to).outlet, body) {
-            // Spelt out, this case compiles to a few stores.
-            (Some(outlet), Body::Bytes(bytes)) if bytes.len() <= ring::INLINE_BYTES => {
-                self.outlets[outlet].write(Some(head), Body::Bytes(bytes))
-            }
-            _ => self.write(to, Some(head), &body),
-        }
+        self.write(to, Some(head), &body)
+    }
+
+    fn send_whole(&mut self, to: Peer, head: Head, body: &[u8]) -> bool {
+        let outlet = self
+            .known_neighbour(to)
+            .and_then(|it| it.outlet)
+            .and_then(|it| self.outlets.get_mut(it));
+        outlet.is_some_and(|outlet| outlet.write_whole(head, body))
     }
 
     fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
@@ -320,15 +326,20 @@ impl Transport for SharedMemory {
     }
 
     fn take_next(&mut self, from: Peer, head: Head, into: &mut [u8]) -> Option<usize> {
-        let place = self.places[from.index()].checked_sub(1)?;
-        self.inlets[self.neighbours[place as usize].inlet?].take_next(head, into)
+        let inlet = self.known_neighbour(from)?.inlet?;
+        self.inlets.get_mut(inlet)?.take_next(head, into)
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {
         let has_more = !(self.copies.is_empty()
             && self.readers_of_messages.is_empty()
             && self.losses.is_empty());
-        self.poll_rings(sink) | (has_more && self.poll_the_rest(sink))
+        let active = self.poll_rings(sink) | (has_more && self.poll_the_rest(sink));
+        if !active {
+            // Looking again at once would take lines back from a writer that is about to fill them.
+            std::hint::spin_loop();
+        }
+        active
     }
 
     fn holds_output(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Holds matching against two plain lists that are searched from the front.
 
 use super::{Key, Posted, Queue};
+use crate::engine::OperationId;
 use crate::{Context, Rank, Tag};
 
 type Address = (u64, Rank, Tag);
@@ -18,12 +19,12 @@ fn key((context, source, tag): Address) -> Key {
 fn run(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut posted, mut early) = (Posted::default(), Queue::default());
-    let (mut naive_posted, mut naive_early) = (Vec::new(), Vec::new());
+    let (mut naive_posted, mut naive_early) = (Vec::<(Address, _)>::new(), Vec::new());
     let (tags, wild_percent) = (random.i32(1..30), random.u32(0..40));
     let mut receive_percent = 50;
-    for id in 0..2000 {
+    for id in (0..2000).map(OperationId) {
         // Phases that favour one side let either queue grow long and drain again.
-        if id % 200 == 0 {
+        if id.0 % 200 == 0 {
             receive_percent = random.u32(10..90);
         }
         let mut address = (
@@ -32,8 +33,7 @@ fn run(seed: u64) {
             Tag(random.i32(0..tags)),
         );
         if random.u32(0..20) == 0 && !naive_posted.is_empty() {
-            let (_, cancelled, place) = naive_posted.remove(random.usize(..naive_posted.len()));
-            assert_eq!(posted.remove(place), cancelled, "seed {seed}");
+            posted.remove(naive_posted.remove(random.usize(..naive_posted.len())).1);
         } else if random.u32(0..100) < receive_percent {
             if random.u32(0..100) < wild_percent {
                 address.1 = Rank::ANY;
@@ -51,7 +51,8 @@ fn run(seed: u64) {
                 "seed {seed}"
             );
             let Some((place, at)) = found.zip(expected) else {
-                naive_posted.push((address, id, posted.push(key(address), id)));
+                posted.push(key(address), id);
+                naive_posted.push((address, id));
                 continue;
             };
             let order = early.order(place);
