@@ -19,7 +19,6 @@ pub(crate) const STAGE_BYTES: usize = 8192;
 /// It is the engine's raw pointer, and clones name the same memory. Whoever makes one answers for
 /// that memory, and whoever hands it to an operation leaves it alone until the operation has ended.
 /// The safe API therefore never shows a `Buffer` to a program.
-#[derive(Clone)]
 pub struct Buffer {
     base: *mut u8,
     count: usize,
@@ -118,17 +117,6 @@ impl Buffer {
     #[inline]
     pub fn is_plain(&self) -> bool {
         self.owner.is_none() && self.datatype.as_builtin().is_some()
-    }
-
-    /// A clone, if the buffer [is plain](Self::is_plain). The compiler then knows that it is.
-    #[inline(always)]
-    pub fn plain_copy(&self) -> Option<Buffer> {
-        let datatype = Datatype::builtin(self.datatype.as_builtin()?);
-        self.owner.is_none().then_some(Buffer {
-            datatype,
-            owner: None,
-            ..*self
-        })
     }
 
     /// The address that displacements count from.
@@ -310,6 +298,30 @@ impl Buffer {
             offset <= self.bytes && len <= self.bytes - offset,
             "the range lies outside the buffer"
         );
+    }
+}
+
+impl Clone for Buffer {
+    #[inline]
+    fn clone(&self) -> Buffer {
+        Buffer {
+            datatype: self.datatype.clone(),
+            owner: self.owner.clone(),
+            ..*self
+        }
+    }
+
+    /// A row of the engine's table is mostly given the type that it had.
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Buffer) {
+        if self.is_plain()
+            && source.is_plain()
+            && self.datatype.as_builtin() == source.datatype.as_builtin()
+        {
+            (self.base, self.count, self.bytes) = (source.base, source.count, source.bytes);
+        } else {
+            *self = source.clone();
+        }
     }
 }
 

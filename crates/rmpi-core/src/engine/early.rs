@@ -234,7 +234,7 @@ impl Protocol {
         if self.find_early(senders, pattern)?.is_some() {
             return Ok(Started::Ended(Ok(Status::EMPTY)));
         }
-        let id = self.new_receive(Stage::Watching, Buffer::empty(), senders, pattern);
+        let id = self.new_receive(Stage::Watching, &Buffer::empty(), senders, pattern);
         self.early.watchers.push(id);
         Ok(Started::Running(id))
     }

@@ -4,7 +4,7 @@
 use rmpi_datatype::Buffer;
 use rmpi_transport::{Body, Peer};
 
-use super::operations::{Operation, Stage};
+use super::operations::Stage;
 use super::payload::Payload;
 use super::receive::ATTENDED_SIZE;
 use super::send::{LISTEN_INTERVAL, MESSAGE_WEIGHT};
@@ -71,11 +71,10 @@ impl Engine {
         {
             return None;
         }
-        let buffer = buffer.plain_copy()?;
         let id = self
             .protocol
             .operations
-            .insert(Operation::new(Stage::Posted, buffer, key, from));
+            .insert(Stage::Posted, buffer, key, from);
         self.protocol.posted.push(key, id);
         Some(id)
     }

@@ -81,17 +81,15 @@ pub struct Operation {
 }
 
 impl Operation {
-    #[inline(always)]
-    pub fn new(stage: Stage, buffer: Buffer, key: Key, peer: Peer) -> Self {
-        let size = buffer.bytes();
+    fn free() -> Self {
         Self {
-            stage,
-            buffer,
-            key,
-            peer,
+            stage: Stage::Free,
+            buffer: Buffer::empty(),
+            key: Key::NONE,
+            peer: Peer(0),
             partner: OperationId(0),
-            size,
-            wanted: size,
+            size: 0,
+            wanted: 0,
             moved: 0,
             attended: false,
             detached: false,
@@ -116,26 +114,28 @@ pub struct Operations {
 
 impl Operations {
     #[inline(always)]
-    pub fn insert(&mut self, operation: Operation) -> OperationId {
+    pub fn insert(&mut self, stage: Stage, buffer: &Buffer, key: Key, peer: Peer) -> OperationId {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let row = &mut self[id];
-        // Field by field, the row is written straight from registers. A free row owns nothing.
-        mem::forget(mem::replace(&mut row.buffer, operation.buffer));
-        (row.stage, row.key, row.peer) = (operation.stage, operation.key, operation.peer);
-        (row.size, row.wanted, row.moved) = (operation.size, operation.wanted, 0);
-        (row.attended, row.detached) = (operation.attended, false);
+        // Field by field, the row is written straight from registers.
+        row.buffer.clone_from(buffer);
+        (row.stage, row.key, row.peer) = (stage, key, peer);
+        (row.size, row.wanted, row.moved) = (buffer.bytes(), buffer.bytes(), 0);
+        (row.attended, row.detached) = (false, false);
         id
     }
 
     #[cold]
     fn grow(&mut self) -> OperationId {
-        self.table.push(Operation::new(
-            Stage::Free,
-            Buffer::empty(),
-            Key::from_words([0; 2]),
-            Peer(0),
-        ));
+        self.table.push(Operation::free());
         OperationId(self.table.len() as u32 - 1)
+    }
+
+    /// Has the service thread keep a running operation moving.
+    #[inline]
+    pub fn attend(&mut self, id: OperationId) {
+        self[id].attended = true;
+        self.attended += 1;
     }
 
     /// Gives back the table's memory, if no request refers to it.
@@ -146,12 +146,7 @@ impl Operations {
     }
 
     pub fn manual(&mut self) -> OperationId {
-        self.insert(Operation::new(
-            Stage::Manual,
-            Buffer::empty(),
-            Key::from_words([0; 2]),
-            Peer(0),
-        ))
+        self.insert(Stage::Manual, &Buffer::empty(), Key::NONE, Peer(0))
     }
 
     /// The stage of the operation that a frame names, if it is one with that peer.

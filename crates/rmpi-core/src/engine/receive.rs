@@ -55,7 +55,7 @@ impl Engine {
         if let Some(place) = protocol.find_early(senders, pattern)? {
             return Ok(self.receive_early(place, buffer));
         }
-        let id = protocol.new_receive(Stage::Posted, buffer.clone(), senders, pattern);
+        let id = protocol.new_receive(Stage::Posted, buffer, senders, pattern);
         protocol.posted.push(pattern, id);
         Ok(Started::Running(id))
     }
@@ -87,7 +87,7 @@ impl Engine {
                 let senders = Senders::One(envelope.from);
                 let id = self
                     .protocol
-                    .new_receive(Stage::Receiving, buffer.clone(), senders, key);
+                    .new_receive(Stage::Receiving, buffer, senders, key);
                 self.protocol.deliver(id, key, envelope);
                 Started::Running(id)
             }
@@ -102,8 +102,7 @@ impl Engine {
         let id = self.protocol.operation_of(started);
         let operations = &mut self.protocol.operations;
         if operations[id].wanted >= ATTENDED_SIZE && !operations.is_done(id) {
-            operations[id].attended = true;
-            operations.attended += 1;
+            operations.attend(id);
             self.protocol.signals.summon();
         }
         id
@@ -138,7 +137,7 @@ impl Protocol {
     pub(super) fn new_receive(
         &mut self,
         stage: Stage,
-        buffer: Buffer,
+        buffer: &Buffer,
         senders: Senders<'_>,
         pattern: Key,
     ) -> OperationId {
@@ -147,9 +146,7 @@ impl Protocol {
         } else {
             self.me
         };
-        let id = self
-            .operations
-            .insert(Operation::new(stage, buffer, pattern, peer));
+        let id = self.operations.insert(stage, buffer, pattern, peer);
         if let Senders::AnyOf(members) = senders {
             self.operations[id].rare().any_of = Some(members.clone());
         }

@@ -4,7 +4,7 @@ use rmpi_datatype::Buffer;
 use rmpi_transport::{Access, Direction, Peer, RemoteKey, Token, Transfer};
 
 use super::links::LinkId;
-use super::operations::{Operation, Stage};
+use super::operations::Stage;
 use super::payload::Payload;
 use super::{Engine, Key, OperationId};
 
@@ -44,15 +44,11 @@ impl Engine {
             .filter(|_| with != self.protocol.me)?;
         let link = self.link_to(with)?;
         let key = key_for(self.links[link].name())?;
-        let mut operation = Operation::new(
-            Stage::Transferring,
-            local.clone(),
-            Key::from_words([0; 2]),
-            with,
-        );
-        operation.attended = true;
-        let id = self.protocol.operations.insert(operation);
-        self.protocol.operations.attended += 1;
+        let id = self
+            .protocol
+            .operations
+            .insert(Stage::Transferring, local, Key::NONE, with);
+        self.protocol.operations.attend(id);
         let transfer = Transfer {
             direction,
             local: region,

@@ -154,10 +154,9 @@ impl Protocol {
         key: Key,
         stage: Stage,
     ) -> OperationId {
-        let mut operation = Operation::new(stage, buffer.clone(), key, to);
-        operation.attended = true;
-        self.operations.attended += 1;
-        self.operations.insert(operation)
+        let id = self.operations.insert(stage, buffer, key, to);
+        self.operations.attend(id);
+        id
     }
 
     fn send_to_self(&mut self, buffer: &Buffer, key: Key, buffered: bool) -> Option<OperationId> {

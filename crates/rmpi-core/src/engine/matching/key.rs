@@ -29,6 +29,12 @@ impl Wildcards {
 }
 
 impl Key {
+    /// For an operation that is no message. No communicator has its context.
+    pub const NONE: Self = Self {
+        context: u64::MAX,
+        source_and_tag: 0,
+    };
+
     #[inline]
     pub fn new(context: Context, source: Rank, tag: Tag) -> Self {
         let source = if source == Rank::ANY {

@@ -1,14 +1,17 @@
 //! Receives that wait for a message.
 
-use std::collections::VecDeque;
-
 use super::{Key, Place, Queue, Wildcards};
 use crate::engine::OperationId;
+
+/// A program that always has some receives posted pays for a shift of them only this rarely.
+const MATCHED_SLACK: usize = 256;
 
 #[derive(Default)]
 pub struct Posted {
     /// The newest receives. While messages come in the order of their receives, this is all there is.
-    fresh: VecDeque<(Key, OperationId)>,
+    fresh: Vec<(Key, OperationId)>,
+    /// How many at the front of `fresh` have been matched.
+    matched: usize,
     /// The older ones, which a message has had to pass.
     searchable: Queue<OperationId>,
     /// The place of each searchable receive, by operation.
@@ -25,7 +28,7 @@ impl Posted {
 
     #[inline(always)]
     pub fn push(&mut self, pattern: Key, receive: OperationId) {
-        self.fresh.push_back((pattern, receive));
+        self.fresh.push((pattern, receive));
     }
 
     pub fn remove(&mut self, receive: OperationId) {
@@ -36,10 +39,25 @@ impl Posted {
     /// Removes the oldest receive that `message` fits.
     #[inline(always)]
     pub fn take(&mut self, message: Key) -> Option<OperationId> {
-        if self.searchable.is_empty() && self.fresh.front()?.0.matches(message) {
-            return self.fresh.pop_front().map(|(_, receive)| receive);
+        if self.searchable.is_empty() {
+            let &(pattern, receive) = self.fresh.get(self.matched)?;
+            if pattern.matches(message) {
+                self.matched += 1;
+                if self.matched == self.fresh.len() {
+                    self.fresh.clear();
+                    self.matched = 0;
+                } else if self.matched > self.fresh.len() / 2 + MATCHED_SLACK {
+                    self.forget_matched();
+                }
+                return Some(receive);
+            }
         }
         self.search(message)
+    }
+
+    #[cold]
+    fn forget_matched(&mut self) {
+        self.fresh.drain(..std::mem::take(&mut self.matched));
     }
 
     #[inline(never)]
@@ -69,7 +87,7 @@ impl Posted {
     }
 
     fn make_searchable(&mut self) {
-        for (pattern, receive) in self.fresh.drain(..) {
+        for (pattern, receive) in self.fresh.drain(..).skip(std::mem::take(&mut self.matched)) {
             let row = receive.0 as usize;
             if row >= self.places.len() {
                 self.places.resize(row + 1, None);
