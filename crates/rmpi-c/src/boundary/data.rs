@@ -110,7 +110,7 @@ impl Address {
 
     #[cold]
     fn too_large(self, error: impl std::fmt::Display) -> Failure {
-        Failure::new(mpi::ERR_COUNT, error).about(self.name)
+        Failure::new(mpi::ERR_COUNT, format!("{}: {error}", self.name)).about("count")
     }
 }
 

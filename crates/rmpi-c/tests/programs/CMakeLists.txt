@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.13)
+project(which C CXX)
+find_package(MPI REQUIRED)
+add_executable(which which.c)
+target_link_libraries(which MPI::MPI_C)
