@@ -10,21 +10,25 @@ CARGO_TARGET_DIR ?= target
 # Recipes read paths from the environment, in quotes, so that any character in them is safe.
 export ROOT = $(DESTDIR)$(PREFIX)
 export BUILT = $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
-PACKAGES = rmpirun rmpi-bench
+PACKAGES = rmpirun rmpi-bench rmpi-c-mpich rmpi-c-standard rmpi-c-substitute rmpi-c-table
 
-.PHONY: build install install-programs deb docs
+.PHONY: build install install-programs install-c deb docs
 
 build:
 	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(PACKAGES))
 
-install: install-programs
+install: install-programs install-c
 
 install-programs: build
 	install -D -t "$$ROOT/bin" "$$BUILT/rmpirun" "$$BUILT/rmpi-bench"
 	packaging/install-pages "$$ROOT"
+
+install-c: build
+	crates/rmpi-c/prefix/install "$$BUILT" "$$ROOT"
 
 deb:
 	packaging/deb "$(CARGO_TARGET_DIR)"
 
 docs:
 	$(CARGO) run -q -p rmpirun -- --print settings >docs/settings.md
+	$(CARGO) run -q -p rmpi-c-table -- coverage >docs/coverage.md
