@@ -106,6 +106,7 @@ pub fn join(level: ThreadLevel) -> Result<&'static Runtime> {
     }
     if RUNTIME.get().is_none() {
         let runtime = Runtime::start()?;
+        crate::objects::Request::predefine(runtime);
         RUNTIME.get_or_init(|| runtime);
         // SAFETY: the library is never unloaded, so the handler stays valid.
         unsafe { on_exit(end_after_sessions, std::ptr::null_mut()) };

@@ -98,6 +98,16 @@ pub fn prefetch_to_write(address: *const u8) {
     let _ = address;
 }
 
+/// Keeps the CPU from running ahead to the loads that follow. It is a hint, and orders nothing.
+#[inline]
+pub fn hold_back_loads() {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has it.
+    unsafe {
+        std::arch::x86_64::_mm_lfence();
+    }
+}
+
 /// Whether [`stream`] really bypasses the caches on this CPU.
 pub fn can_stream() -> bool {
     #[cfg(target_arch = "x86_64")]

@@ -234,7 +234,7 @@ impl Buffer {
     ///
     /// # Safety
     /// `from` is readable for `len` bytes, which lie outside this buffer unless it is contiguous.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn unpack_from(&self, offset: usize, from: *const u8, len: usize) {
         self.assert_holds(offset, len);
         // SAFETY: the range is within the buffer, which its maker vouches for, as the caller does for `from`.

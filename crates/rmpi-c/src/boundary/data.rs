@@ -1,6 +1,6 @@
 //! The program's buffers.
 
-use rmpi_datatype::Buffer;
+use rmpi_datatype::{Buffer, Datatype};
 
 use super::{Array, FromC, Pointer, Value};
 use crate::failure::{Failure, Result, refuse};
@@ -16,7 +16,7 @@ pub struct Address {
 }
 
 impl FromC<Pointer> for Address {
-    #[inline]
+    #[inline(always)]
     unsafe fn from_c(Pointer { address, name, .. }: Pointer) -> Result<Address> {
         Ok(Address {
             pointer: address.cast(),
@@ -38,8 +38,25 @@ impl Address {
     }
 
     /// `count` items here. With no items the datatype may be null, as in MPICH.
-    #[inline]
+    #[inline(always)]
     pub fn items(self, count: usize, datatype: Value) -> Result<Buffer> {
+        // With a predefined type and a count that fits an `int`, only the address can be wrong.
+        let known = Ref::<Type>::find(Handle::from_c(datatype.bits));
+        match known.and_then(|known| known.layout.as_builtin().filter(|_| known.is_committed())) {
+            Some(builtin)
+                if count <= i32::MAX as usize
+                    && !self.pointer.is_null()
+                    && !self.is(mpi::IN_PLACE) =>
+            {
+                // SAFETY: `from_c` was promised that the program leaves these items to the operation.
+                Ok(unsafe { Buffer::new(self.pointer, count, Datatype::builtin(builtin)) })
+            }
+            _ => self.checked_items(count, datatype),
+        }
+    }
+
+    #[inline(never)]
+    fn checked_items(self, count: usize, datatype: Value) -> Result<Buffer> {
         if count == 0 && Handle::from_c(datatype.bits).is(mpi::DATATYPE_NULL) {
             return Ok(Buffer::empty());
         }
@@ -123,7 +140,7 @@ pub struct Data {
 }
 
 impl FromC<(Pointer, Value, Value)> for Data {
-    #[inline]
+    #[inline(always)]
     unsafe fn from_c((address, count, datatype): (Pointer, Value, Value)) -> Result<Data> {
         // SAFETY: our caller's promise.
         let address = unsafe { Address::from_c(address) }?;
@@ -136,7 +153,7 @@ impl FromC<(Pointer, Value, Value)> for Data {
 }
 
 impl FromC<(Pointer, Value, Value)> for Buffer {
-    #[inline]
+    #[inline(always)]
     unsafe fn from_c(raw: (Pointer, Value, Value)) -> Result<Buffer> {
         // SAFETY: our caller's promise.
         unsafe { Data::from_c(raw) }?.buffer()
@@ -144,7 +161,7 @@ impl FromC<(Pointer, Value, Value)> for Buffer {
 }
 
 impl Data {
-    #[inline]
+    #[inline(always)]
     pub fn buffer(self) -> Result<Buffer> {
         self.address.items(self.count.get()?, self.datatype)
     }

@@ -113,7 +113,7 @@ impl<T> Out<T> {
 
 impl<T: Object> Out<Ref<T>> {
     /// Gives the program a handle to a new object.
-    #[inline]
+    #[inline(always)]
     pub fn create(&self, object: T) -> Result {
         self.set(Ref::new(object)?)
     }
@@ -130,7 +130,7 @@ impl<T: Object> Out<Ref<T>> {
     }
 
     /// The object, unless the handle is null.
-    #[inline]
+    #[inline(always)]
     pub fn get_unless_null(&self) -> Result<Option<Ref<T>>> {
         Out(self.0, PhantomData).get()
     }

@@ -8,12 +8,12 @@ use rmpi_datatype::Buffer;
 use super::{Comm, OutRequest};
 use crate::boundary::{CStatus, Out, Owner};
 use crate::failure::Result;
-use crate::handles::{Handle, Kind, Ref};
+use crate::handles::{Handle, Kind, Ref, Reserved};
 use crate::mpi;
 use crate::objects::{Matched, Request, RequestKind, report};
 use crate::process::{self, lock};
 
-#[inline]
+#[inline(always)]
 pub fn send(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm) -> Result {
     Ok(comm.channel().send(&buffer, dest, tag, Mode::Standard)?)
 }
@@ -22,17 +22,15 @@ pub fn ssend(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm) -> Result {
     Ok(comm.channel().send(&buffer, dest, tag, Mode::Synchronous)?)
 }
 
-#[inline]
+#[inline(always)]
 pub fn recv(buffer: Buffer, source: Rank, tag: Tag, comm: Comm, status: Option<CStatus>) -> Result {
     report(Some(comm.channel().recv(&buffer, source, tag)), status)
 }
 
-#[inline]
+#[inline(always)]
 pub fn isend(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm, request: OutRequest) -> Result {
-    request.create(Request::once(
-        comm.channel().isend(&buffer, dest, tag, Mode::Standard)?,
-        comm,
-    ))
+    let send = comm.channel().isend(&buffer, dest, tag, Mode::Standard)?;
+    Request::create_send(&request, send, comm)
 }
 
 pub fn issend(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm, request: OutRequest) -> Result {
@@ -43,12 +41,11 @@ pub fn issend(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm, request: OutRequ
     ))
 }
 
-#[inline]
+#[inline(always)]
 pub fn irecv(buffer: Buffer, source: Rank, tag: Tag, comm: Comm, request: OutRequest) -> Result {
-    request.create(Request::once(
-        comm.channel().irecv(&buffer, source, tag)?,
-        comm,
-    ))
+    let reserved = Reserved::new()?;
+    let receive = comm.channel().irecv(&buffer, source, tag)?;
+    request.set(reserved.fill_with(|| Request::once(receive, comm)))
 }
 
 pub fn send_init(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm, request: OutRequest) -> Result {

@@ -18,6 +18,7 @@ pub struct Handle(u32);
 
 /// The sorts of object, numbered as MPICH numbers them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Kind {
     Comm = 1,
     Group = 2,

@@ -66,7 +66,7 @@ impl<T: Object> Deref for Ref<T> {
 
 impl<T: Object> Ref<T> {
     /// Makes an object, whose one handle the caller gives to the program.
-    #[inline]
+    #[inline(always)]
     pub fn new(value: T) -> Result<Ref<T>> {
         Ok(Reserved::new()?.fill(value))
     }
@@ -77,11 +77,11 @@ impl<T: Object> Ref<T> {
         let handle = Handle::of(constant);
         if !constant.is(Constant::ABSENT) && T::table().find(handle).is_none() {
             // SAFETY: the handle is predefined and was not filled before.
-            unsafe { T::table().fill(handle, value) };
+            unsafe { T::table().fill(handle, || value) };
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(handle: Handle) -> Option<Ref<T>> {
         T::table()
             .find(handle)
@@ -96,7 +96,7 @@ impl<T: Object> Ref<T> {
     }
 
     /// Like [`find`](Self::find), with an error that names the argument.
-    #[inline]
+    #[inline(always)]
     pub fn named(handle: Handle, argument: &'static str) -> Result<Ref<T>> {
         Ref::find(handle).ok_or_else(|| invalid(T::KIND, handle).about(argument))
     }
@@ -140,18 +140,23 @@ impl<T: Object> Ref<T> {
         Ok(())
     }
 
-    /// Frees the handle and returns the object, unless something else refers to it. It costs no
-    /// atomic read-modify-write.
-    #[inline]
-    pub fn take(self) -> Option<T> {
-        let is_only = self.0.references.load(Ordering::Acquire) == 1 && self.is_last_given();
+    /// Frees the handle and returns what `salvage` takes from the object, unless something else refers
+    /// to it. It costs no atomic read-modify-write, and the object does not move.
+    #[inline(always)]
+    pub fn take_part<R>(self, salvage: impl FnOnce(&mut T) -> R) -> Option<R> {
+        if self.0.references.load(Ordering::Acquire) != 1 || !self.is_last_given() {
+            return None;
+        }
+        let handle = self.handle();
         // SAFETY: the only reference is the program's, which it is giving up.
-        is_only.then(|| unsafe { self.remove() })
+        let salvaged = unsafe { self.0.vacate_in_place(salvage) };
+        T::table().recycle(T::KIND, handle);
+        Some(salvaged)
     }
 
     /// # Safety
     /// Nothing else refers to the object.
-    #[inline]
+    #[inline(always)]
     unsafe fn remove(self) -> T {
         let handle = self.handle();
         // SAFETY: the caller's promise.
@@ -208,7 +213,7 @@ impl<T: Object> Drop for Owned<T> {
 pub struct Reserved<T: Object>(Handle, PhantomData<T>);
 
 impl<T: Object> Reserved<T> {
-    #[inline]
+    #[inline(always)]
     pub fn new() -> Result<Reserved<T>> {
         Ok(Reserved(T::table().reserve(T::KIND)?, PhantomData))
     }
@@ -217,8 +222,14 @@ impl<T: Object> Reserved<T> {
         self.0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill(self, value: T) -> Ref<T> {
+        self.fill_with(|| value)
+    }
+
+    /// Builds the object where it will live.
+    #[inline(always)]
+    pub fn fill_with(self, value: impl FnOnce() -> T) -> Ref<T> {
         let handle = std::mem::ManuallyDrop::new(self).0;
         // SAFETY: the reservation was ours, and this uses it up.
         Ref(unsafe { T::table().fill(handle, value) })

@@ -46,9 +46,15 @@ unsafe impl<T: Send + Sync> Sync for Slot<T> {}
 
 #[inline]
 fn position(index: u32) -> (usize, usize) {
-    let magnitude = (index | (Handle::FIRST_INDEX - 1)).ilog2();
+    if index < 2 * Handle::FIRST_INDEX {
+        return (
+            (index / Handle::FIRST_INDEX) as usize,
+            (index % Handle::FIRST_INDEX) as usize,
+        );
+    }
+    let magnitude = index.ilog2();
     let chunk = magnitude + 1 - Handle::FIRST_INDEX.ilog2();
-    let start = (1 << magnitude) & !(Handle::FIRST_INDEX - 1);
+    let start = 1 << magnitude;
     (chunk as usize, (index - start) as usize)
 }
 
@@ -65,7 +71,7 @@ impl<T> Table<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn find(&self, handle: Handle) -> Option<&Slot<T>> {
         let (chunk, offset) = position(handle.index());
         let slot = self.chunks[chunk].get()?.get(offset)?;
@@ -73,7 +79,7 @@ impl<T> Table<T> {
     }
 
     /// A handle that names nothing yet, and that nobody else gets until it is recycled.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reserve(&self, kind: Kind) -> Result<Handle> {
         let index = self.with_vacancies(kind, |vacancies| {
             vacancies.freed.pop().or_else(|| {
@@ -88,7 +94,7 @@ impl<T> Table<T> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(&self, kind: Kind, handle: Handle) {
         if !handle.is_predefined() {
             self.with_vacancies(kind, |vacancies| vacancies.freed.push(handle.index()));
@@ -97,22 +103,22 @@ impl<T> Table<T> {
 
     /// # Safety
     /// The handle is reserved by the caller, or predefined and filled only this once.
-    #[inline]
-    pub(super) unsafe fn fill(&self, handle: Handle, value: T) -> &Slot<T> {
+    #[inline(always)]
+    pub(super) unsafe fn fill(&self, handle: Handle, value: impl FnOnce() -> T) -> &Slot<T> {
         let (chunk, offset) = position(handle.index());
         let length = Handle::FIRST_INDEX << chunk.saturating_sub(1);
         let slots =
             self.chunks[chunk].get_or_init(|| (0..length).map(|_| Slot::vacant()).collect());
         let slot = &slots[offset];
         // SAFETY: the slot is vacant, so nobody reads it, and it is the caller's to write.
-        unsafe { (*slot.value.get()).write(value) };
+        unsafe { (*slot.value.get()).write(value()) };
         slot.given.store(1, Ordering::Relaxed);
         slot.references.store(1, Ordering::Relaxed);
         slot.handle.store(handle.0, Ordering::Release);
         slot
     }
 
-    #[inline]
+    #[inline(always)]
     fn with_vacancies<R>(&self, kind: Kind, change: impl FnOnce(&mut Vacancies) -> R) -> R {
         let _guard = (kind != Kind::Request || is_threaded()).then(|| lock(&self.vacancies_lock));
         // SAFETY: either we hold the lock, or these are requests, which only the program's calls
@@ -142,6 +148,19 @@ impl<T> Slot<T> {
     pub unsafe fn value(&self) -> &T {
         // SAFETY: the caller's promise.
         unsafe { (*self.value.get()).assume_init_ref() }
+    }
+
+    /// # Safety
+    /// The slot is filled, and nobody else uses its value.
+    #[inline(always)]
+    pub unsafe fn vacate_in_place<R>(&self, salvage: impl FnOnce(&mut T) -> R) -> R {
+        self.handle.store(VACANT, Ordering::Relaxed);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let salvaged = salvage((*self.value.get()).assume_init_mut());
+            (*self.value.get()).assume_init_drop();
+            salvaged
+        }
     }
 
     /// # Safety

@@ -3,11 +3,12 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rmpi_core::{Completer, Completion, Partitioned, Persistent, State, Status};
+use rmpi_core::{Completer, Completion, Partitioned, Persistent, Runtime, State, Status};
 
+use crate::Constant;
 use crate::boundary::{CStatus, Fortran, Function, Out, Owner};
 use crate::failure::{Failure, Result, refuse};
-use crate::handles::{Object, Owned, Ref, object};
+use crate::handles::{Handle, Object, Owned, Ref, object};
 use crate::process::{self, is_threaded, lock};
 
 pub struct Request {
@@ -24,7 +25,38 @@ pub enum RequestKind {
 
 object!(Request, Request);
 
+/// The one handle of all sends that ended as they started, which spares them a row each.
+const SENT: Constant = Constant {
+    name: "a finished send",
+    mpich: 0x6c00_0001,
+    standard: 0x181,
+};
+
 impl Request {
+    pub fn predefine(runtime: &'static Runtime) {
+        let kind = RequestKind::Once(rmpi_core::Request::finished(runtime, Ok(Status::EMPTY)));
+        Ref::predefine(
+            SENT,
+            Request {
+                kind,
+                owner: Owner::Default,
+            },
+        );
+    }
+
+    /// Gives the program a handle to a send that was started on `owner`.
+    #[inline(always)]
+    pub fn create_send<T: Object>(
+        place: &Out<Ref<Request>>,
+        send: rmpi_core::Request,
+        owner: Ref<T>,
+    ) -> Result {
+        match send.is_spent() {
+            true => place.set_handle(Handle::of(SENT)),
+            false => place.create(Request::once(send, owner)),
+        }
+    }
+
     /// An operation that was started on `owner`.
     #[inline]
     pub fn once<T: Object>(request: rmpi_core::Request, owner: Ref<T>) -> Request {
@@ -85,26 +117,40 @@ impl Request {
     }
 
     /// Waits for the request at `place` and ends it; a persistent one becomes inactive.
-    #[inline]
+    #[inline(always)]
     pub fn wait(place: &Out<Ref<Request>>, status: Option<CStatus>) -> Result {
+        if place.handle().is(SENT) {
+            place.set_null()?;
+            let send = rmpi_core::Request::finished(process::runtime()?, Ok(Status::EMPTY));
+            return report(Some(send.wait()), status);
+        }
         let Some(request) = place.get_unless_null()? else {
             return report(None, status);
         };
         // Where another thread may cancel it, it must stay in its table during the wait.
         if matches!(request.kind, RequestKind::Once(_))
             && !is_threaded()
-            && let Some(Request {
-                kind: RequestKind::Once(operation),
-                owner,
-            }) = request.take()
+            && let Some(Some((operation, owner))) = request.take_part(Request::take_operation)
         {
             place.set_null()?;
-            return report(Some(operation.wait()), status)
-                .map_err(|failure| failure.raised_on(owner));
+            return match operation.wait() {
+                Ok(ended) => report(Some(Ok(ended)), status),
+                failed => report(Some(failed), status).map_err(|failure| failure.raised_on(owner)),
+            };
         }
         Request::wait_in_place(request, place, status)
     }
 
+    #[inline(always)]
+    fn take_operation(&mut self) -> Option<(rmpi_core::Request, Owner)> {
+        let RequestKind::Once(operation) = &mut self.kind else {
+            return None;
+        };
+        let spent = rmpi_core::Request::finished(operation.runtime(), Ok(Status::EMPTY));
+        Some((std::mem::replace(operation, spent), self.owner))
+    }
+
+    #[inline(never)]
     fn wait_in_place(
         request: Ref<Request>,
         place: &Out<Ref<Request>>,
@@ -128,7 +174,7 @@ impl Request {
 }
 
 /// Stores an outcome in a status. `None` is that of a null or inactive request.
-#[inline]
+#[inline(always)]
 pub fn report(outcome: Option<rmpi_core::Result<Status>>, status: Option<CStatus>) -> Result {
     match (&outcome, status) {
         (Some(Ok(ended)), Some(status)) => status.set(*ended),

@@ -32,7 +32,7 @@ impl<'a> Payload<'a> {
     }
 
     /// Where `len` received bytes from `start` on belong, if that is one piece of memory.
-    #[inline]
+    #[inline(always)]
     pub fn landing(self, start: usize, len: usize) -> Option<&'a mut [u8]> {
         let first = self.span(start, len).filter(|_| len > 0)?;
         // SAFETY: the span lies in the buffer, which nobody else touches while it is being received into.
@@ -40,7 +40,7 @@ impl<'a> Payload<'a> {
     }
 
     /// The whole buffer, to receive into, if it is one piece of memory.
-    #[inline]
+    #[inline(always)]
     pub fn whole(self) -> Option<&'a mut [u8]> {
         match self.0.bytes() {
             0 => Some(&mut []),

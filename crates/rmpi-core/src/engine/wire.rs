@@ -50,7 +50,7 @@ pub enum Frame {
 }
 
 impl Frame {
-    #[inline]
+    #[inline(always)]
     pub fn head(self) -> Head {
         let one = |id: OperationId| [u64::from(id.0), 0];
         let (kind, [first, second]) = match self {

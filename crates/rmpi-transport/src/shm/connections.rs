@@ -211,6 +211,7 @@ impl SharedMemory {
             peer,
             reader: Reader::new(memory),
             socket,
+            hesitation: Default::default(),
             board_in_use: false,
         });
         let neighbour = self.neighbour(peer);

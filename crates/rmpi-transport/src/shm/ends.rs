@@ -4,6 +4,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::hesitation::Hesitation;
 use super::meeting;
 use super::memory::{Mapped, RingMemory};
 use super::ring::{INLINE_BYTES, Reader, Writer};
@@ -108,6 +109,7 @@ pub struct Inlet {
     pub peer: Peer,
     pub reader: Reader<Mapped>,
     pub socket: OwnedFd,
+    pub hesitation: Hesitation,
     /// Whether a copy is posted on the ring's board.
     pub board_in_use: bool,
 }
@@ -115,11 +117,17 @@ pub struct Inlet {
 impl Inlet {
     /// As [`Transport::take_next`](crate::Transport::take_next).
     #[inline]
-    pub fn take_next(&mut self, head: Head, into: &mut [u8]) -> Option<usize> {
-        let mut looks = 0..LOOKS_FOR_NEXT;
-        while !self.reader.has_piece() {
-            looks.next()?;
+    pub fn take_next(&mut self, head: Head, into: &mut [u8], is_answer: bool) -> Option<usize> {
+        if is_answer {
+            self.hesitation.pause();
+        }
+        let mut vain_looks = 0;
+        while !self.reader.has_piece() && vain_looks < LOOKS_FOR_NEXT {
+            vain_looks += 1;
             std::hint::spin_loop();
+        }
+        if is_answer {
+            self.hesitation.learn(vain_looks);
         }
         let (_, len) = self
             .reader

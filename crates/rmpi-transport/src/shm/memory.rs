@@ -7,9 +7,9 @@ use std::sync::atomic::AtomicBool;
 
 use super::AtomicU64;
 use super::assist::Board;
-use super::ring::INLINE_BYTES;
+use super::ring::{INLINE_BYTES, LINE};
 use super::segment::{Segment, memory_file};
-use super::stores::Store;
+use super::stores::{STREAMABLE, Store};
 use crate::{Body, Head};
 
 /// Storage for a ring. Its caller keeps to the ring's rules, so no cell or data is read while written.
@@ -25,6 +25,8 @@ pub trait RingMemory {
     fn head(&self, cell: u32) -> Head;
     fn read_inline(&self, cell: u32, take: impl FnOnce(&[u8; INLINE_BYTES]));
     fn write_data(&self, at: usize, piece: Body<'_>, store: Store);
+    /// Asks for the lines that the next pieces will fill, if they are like this one.
+    fn claim_ahead(&self, _next_cell: u32, _next_data: usize, _len: usize) {}
     fn prefetch_data(&self, _at: usize) {}
     fn read_data(&self, at: usize, len: usize, take: impl FnOnce(&[u8]));
 }
@@ -54,7 +56,7 @@ const CELLS_AT: usize = 1024;
 const DATA_AT: usize =
     (CELLS_AT + Mapped::CELLS as usize * size_of::<Cell>()).next_multiple_of(4096);
 #[cfg(not(loom))]
-const _: () = assert!(size_of::<Header>() <= CELLS_AT && size_of::<Cell>() == super::ring::LINE);
+const _: () = assert!(size_of::<Header>() <= CELLS_AT && size_of::<Cell>() == LINE);
 
 pub struct Mapped {
     segment: Segment,
@@ -141,8 +143,6 @@ impl RingMemory for Mapped {
             inline.copy_to(0, &mut bytes[..inline.len()]);
         }
         *own_head = [head.0, head.1];
-        // A burst of messages then finds its lines ready, in place of waiting for each in turn.
-        rmpi_copy::prefetch_to_write(self.cell(cell + CELLS_AHEAD).cast());
     }
 
     #[inline]
@@ -166,6 +166,20 @@ impl RingMemory for Mapped {
         match store {
             Store::Cached => piece.copy_to(0, out),
             Store::Streaming => stream(piece, out),
+        }
+    }
+
+    #[inline(always)]
+    fn claim_ahead(&self, next_cell: u32, next_data: usize, len: usize) {
+        // The further cell keeps a burst from waiting for each line in turn.
+        for cell in [next_cell, next_cell + CELLS_AHEAD] {
+            rmpi_copy::prefetch_to_write(self.cell(cell).cast());
+        }
+        if (INLINE_BYTES + 1..STREAMABLE).contains(&len) {
+            let data = self.segment.base().wrapping_add(DATA_AT + next_data);
+            (0..len)
+                .step_by(LINE)
+                .for_each(|at| rmpi_copy::prefetch_to_write(data.wrapping_add(at)));
         }
     }
 

@@ -10,6 +10,7 @@ mod copies;
 mod credentials;
 mod direct;
 mod ends;
+mod hesitation;
 mod meeting;
 mod memory;
 #[cfg(all(loom, test))]
@@ -36,6 +37,7 @@ use allocation::Arena;
 pub use allocation::{Allocation, OutOfMemory};
 use direct::{Key, Location};
 use ends::{Inlet, Outlet};
+pub use hesitation::Hesitation;
 pub use segment::{Segment, Ticket};
 
 use crate::{
@@ -86,6 +88,8 @@ pub struct SharedMemory {
     inlets: Vec<Inlet>,
     recent: [usize; RECENT_RINGS],
     next_other: usize,
+    /// Whether the last shortcut taken was a send, to which an answer may be on its way.
+    has_spoken: bool,
     copies: VecDeque<copies::Copy>,
     /// The neighbours that may be copying a message of ours.
     readers_of_messages: Vec<usize>,
@@ -166,6 +170,7 @@ impl SharedMemory {
             inlets: Vec::new(),
             recent: [0; RECENT_RINGS],
             next_other: 0,
+            has_spoken: false,
             copies: VecDeque::new(),
             readers_of_messages: Vec::new(),
             listener,
@@ -206,9 +211,9 @@ impl SharedMemory {
         Some(&mut self.outlets[outlet])
     }
 
-    #[inline(never)]
-    fn write(&mut self, to: Peer, head: Option<Head>, body: &Body<'_>) -> Option<usize> {
-        self.outlet(to)?.write(head, *body)
+    #[inline(always)]
+    fn write(&mut self, to: Peer, head: Option<Head>, body: Body<'_>) -> Option<usize> {
+        self.outlet(to)?.write(head, body)
     }
 
     #[inline(always)]
@@ -310,7 +315,7 @@ impl Transport for SharedMemory {
     }
 
     fn send(&mut self, to: Peer, head: Head, body: Body<'_>, _: Urgency) -> Option<usize> {
-        self.write(to, Some(head), &body)
+        self.write(to, Some(head), body)
     }
 
     fn send_whole(&mut self, to: Peer, head: Head, body: &[u8]) -> bool {
@@ -318,16 +323,19 @@ impl Transport for SharedMemory {
             .known_neighbour(to)
             .and_then(|it| it.outlet)
             .and_then(|it| self.outlets.get_mut(it));
+        self.has_spoken = true;
         outlet.is_some_and(|outlet| outlet.write_whole(head, body))
     }
 
     fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
-        self.write(to, None, &rest).unwrap_or(0)
+        self.write(to, None, rest).unwrap_or(0)
     }
 
     fn take_next(&mut self, from: Peer, head: Head, into: &mut [u8]) -> Option<usize> {
         let inlet = self.known_neighbour(from)?.inlet?;
-        self.inlets.get_mut(inlet)?.take_next(head, into)
+        self.inlets
+            .get_mut(inlet)?
+            .take_next(head, into, std::mem::take(&mut self.has_spoken))
     }
 
     fn poll(&mut self, sink: &mut dyn Sink) -> bool {

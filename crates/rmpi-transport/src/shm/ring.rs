@@ -163,6 +163,9 @@ impl<M: RingMemory> Writer<M> {
         );
         self.memory.stamp(cell).store(stamp.0, Release);
         self.written = after;
+        let next_data = after.data & (self.memory.data_capacity() - 1);
+        self.memory
+            .claim_ahead(after.cells % M::CELLS, next_data as usize, piece.len());
         true
     }
 }

@@ -3,10 +3,7 @@
 //! Most programs match in order, so entries only join a list. They are hashed, each at most once for
 //! each kind of wildcard, when a search first has to look past the front.
 
-use std::collections::hash_map::Entry;
-
-use rustc_hash::FxHashMap;
-
+use super::index::Index;
 use super::{Key, Wildcards};
 
 const NONE: u32 = u32::MAX;
@@ -27,11 +24,6 @@ struct Neighbours {
     newer: u32,
 }
 
-const ALONE: Neighbours = Neighbours {
-    older: NONE,
-    newer: NONE,
-};
-
 #[derive(Clone, Copy)]
 struct Ends {
     oldest: u32,
@@ -46,52 +38,6 @@ struct Node<T> {
     value: Option<T>,
 }
 
-/// Chains together the entries whose keys are equal once opened by one kind of wildcard.
-#[derive(Default)]
-struct Index {
-    chains: FxHashMap<Key, Ends>,
-    neighbours: Vec<Neighbours>,
-    /// Exactly the entries older than this are in the chains.
-    below: u64,
-}
-
-impl Index {
-    fn append(&mut self, key: Key, at: u32) {
-        let mut neighbours = ALONE;
-        match self.chains.entry(key) {
-            Entry::Vacant(chain) => drop(chain.insert(Ends {
-                oldest: at,
-                newest: at,
-            })),
-            Entry::Occupied(mut chain) => {
-                neighbours.older = std::mem::replace(&mut chain.get_mut().newest, at);
-                self.neighbours[neighbours.older as usize].newer = at;
-            }
-        }
-        self.neighbours[at as usize] = neighbours;
-    }
-
-    fn remove(&mut self, key: Key, at: u32) {
-        let Neighbours { older, newer } = self.neighbours[at as usize];
-        if older == NONE && newer == NONE {
-            self.chains.remove(&key);
-            return;
-        }
-        let ends = self
-            .chains
-            .get_mut(&key)
-            .expect("an indexed entry has a chain");
-        *self
-            .neighbours
-            .get_mut(older as usize)
-            .map_or(&mut ends.oldest, |it| &mut it.newer) = newer;
-        *self
-            .neighbours
-            .get_mut(newer as usize)
-            .map_or(&mut ends.newest, |it| &mut it.older) = older;
-    }
-}
-
 pub struct Queue<T> {
     nodes: Vec<Node<T>>,
     ends: Ends,
@@ -100,7 +46,8 @@ pub struct Queue<T> {
     next_order: u64,
     /// No index holds an entry this new, which spares most removals a look at them.
     indexed_below: u64,
-    indexes: [Index; 4],
+    /// For each kind of wildcard, an index by opened key of exactly the entries older than an order.
+    indexes: [(Index, u64); 4],
 }
 
 impl<T> Default for Queue<T> {
@@ -207,9 +154,9 @@ impl<T> Queue<T> {
 
     #[inline(never)]
     fn unindex(&mut self, key: Key, order: Order, at: u32) {
-        for (index, wildcards) in self.indexes.iter_mut().zip(Wildcards::ALL_KINDS) {
-            if order.0 < index.below {
-                index.remove(key.opened(wildcards), at);
+        for ((index, below), wildcards) in self.indexes.iter_mut().zip(Wildcards::ALL_KINDS) {
+            if order.0 < *below {
+                index.remove(at, key.opened(wildcards));
             }
         }
     }
@@ -276,26 +223,29 @@ impl<T> Queue<T> {
     }
 
     /// The oldest entry whose key, opened by `wildcards`, equals `key`.
-    #[inline(never)]
+    #[inline]
     pub fn oldest_with(&mut self, wildcards: Wildcards, key: Key) -> Option<Place> {
-        let index = &mut self.indexes[wildcards.index()];
-        if index.below < self.next_order {
-            index.neighbours.resize(self.nodes.len(), ALONE);
-            let (mut first_new, mut at) = (NONE, self.ends.newest);
-            while let Some(node) = self
-                .nodes
-                .get(at as usize)
-                .filter(|node| node.order.0 >= index.below)
-            {
-                first_new = std::mem::replace(&mut at, node.neighbours.older);
-            }
-            while let Some(node) = self.nodes.get(first_new as usize) {
-                index.append(node.key.opened(wildcards), first_new);
-                first_new = node.neighbours.newer;
-            }
-            index.below = self.next_order;
-            self.indexed_below = self.next_order;
+        if self.indexes[wildcards.index()].1 < self.next_order {
+            self.bring_up_to_date(wildcards);
         }
-        index.chains.get(&key).map(|chain| Place(chain.oldest))
+        let key_of = |at| self.nodes[at as usize].key.opened(wildcards);
+        self.indexes[wildcards.index()]
+            .0
+            .oldest(key, key_of)
+            .map(Place)
+    }
+
+    #[inline(never)]
+    fn bring_up_to_date(&mut self, wildcards: Wildcards) {
+        let ((index, below), nodes) = (&mut self.indexes[wildcards.index()], &self.nodes);
+        let (mut next, mut at) = (NONE, self.ends.newest);
+        while let Some(node) = nodes.get(at as usize).filter(|node| node.order.0 >= *below) {
+            next = std::mem::replace(&mut at, node.neighbours.older);
+        }
+        while let Some(node) = nodes.get(next as usize) {
+            index.append(next, |at| nodes[at as usize].key.opened(wildcards));
+            next = node.neighbours.newer;
+        }
+        (*below, self.indexed_below) = (self.next_order, self.next_order);
     }
 }

@@ -1,0 +1,56 @@
+//! How long to wait before the first look at a cache line that a peer is about to write.
+//!
+//! A look that comes too early takes the line from the writer, who must fetch it back before the
+//! answer can travel: two crossings in place of one. So after speaking, a rank pauses for about as
+//! long as answers have lately taken.
+
+use std::hint::spin_loop;
+
+/// Sixteenths of a pause instruction.
+const UNIT: u32 = 16;
+const LONGEST: u32 = 12 * UNIT;
+/// An answer that takes more looks than this was not held up by the first one.
+const PROMPT_LOOKS: u32 = 20;
+
+#[derive(Clone, Copy, Default)]
+pub struct Hesitation(u32);
+
+impl Hesitation {
+    #[inline]
+    pub fn pause(self) {
+        for _ in 0..self.0 / UNIT {
+            spin_loop();
+        }
+        rmpi_copy::hold_back_loads();
+    }
+
+    /// Notes how many looks, a pause apart, found nothing. It settles where one first look in nine does.
+    #[inline]
+    pub fn learn(&mut self, vain_looks: u32) {
+        self.0 = match vain_looks {
+            0 => self.0.saturating_sub(1),
+            1..=PROMPT_LOOKS => (self.0 + UNIT / 2).min(LONGEST),
+            _ => self.0 / 2,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_follows_prompt_answers_and_gives_up_on_slow_ones() {
+        let mut hesitation = Hesitation::default();
+        let mut settle = |answer_after: u32| {
+            for _ in 0..1000 {
+                hesitation.learn(answer_after.saturating_sub(hesitation.0 / UNIT));
+            }
+            hesitation.0 / UNIT
+        };
+        assert!((4..=5).contains(&settle(5)));
+        assert_eq!(settle(1000), 0);
+        assert!((7..=8).contains(&settle(8)));
+        assert_eq!(settle(0), 0);
+    }
+}
