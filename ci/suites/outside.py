@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-CACHE = Path(os.environ.get("SUITES", Path.home() / ".cache/rmpi/suites"))
+CACHE = Path(os.environ.get("RMPI_CACHE", Path.home() / ".cache/rmpi")) / "suites"
 PEERS = Path(os.environ.get("PEERS", Path.home() / ".cache/rmpi/peers"))
 
 
