@@ -64,6 +64,7 @@ impl Report for Status {
 /// # Dropping it
 /// A send or a collective goes on to its end. A receive is cancelled; if a message had already
 /// matched it, the drop waits for the rest of that message and makes it receivable again.
+/// Only a message that was too long for the buffer is gone.
 #[must_use = "a request reports its errors and returns its buffers only when it is waited for"]
 pub struct Request<B: Send + 'static, R = ()> {
     flight: Option<Flight<B>>,
