@@ -63,7 +63,7 @@ def python_with(*requirements: str, home: Path = CACHE / "python") -> Path:
 
 
 def on_rmpi(prefix: Path, ranks: int) -> list[str]:
-    flags = ["--allow-run-as-root", "--oversubscribe", "--mca", "btl_tcp_if_include", "lo"]
+    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl_tcp_if_include", "lo"]
     return [f"{prefix}/bin/rmpirun", *flags, "-n", str(ranks)]
 
 

@@ -6,7 +6,7 @@ use super::sessions::{MEMORY_KINDS, SELF_SET, WORLD_SET};
 use super::{Comm, Hints, OutRequest, buffered};
 use crate::boundary::{Out, OutText, Value};
 use crate::failure::{Result, refuse};
-use crate::handles::{Kind, Ref, Reserved};
+use crate::handles::{Kind, Ref};
 use crate::objects::{Communicator, Errhandler, Group, Info, Request};
 use crate::{mpi, process};
 
@@ -132,15 +132,16 @@ pub fn comm_idup_with_info(
     request: OutRequest,
 ) -> Result {
     // The copy takes the parent's state as it is now, and the core's part when that is ready.
-    let mut copy = comm.child(comm.core.clone());
+    // Programs such as mpi4py set its error handler without waiting for that.
+    let mut copy = comm.child(rmpi_core::Comm::clone(&comm));
     copy.attributes = comm.attributes.copy(comm.handle())?;
     keep_assertions(&copy.hints, info);
-    let reserved = Reserved::new()?;
-    newcomm.set_handle(reserved.handle())?;
+    newcomm.create(copy)?;
+    let copy = newcomm.get()?.keep();
     let duplicate = comm.duplicate();
     let making = comm.runtime().spawn(async move {
-        copy.core = duplicate.await?;
-        reserved.fill(copy);
+        let made = duplicate.await?;
+        copy.duplicated.get_or_init(|| made);
         Ok(Status::EMPTY)
     });
     request.create(Request::once(making, comm))
@@ -187,6 +188,9 @@ pub fn comm_split_type(
             _ => None,
         }
     } else if mpi::COMM_TYPE_HW_UNGUIDED.is(split_type) {
+        if let Some(info) = info {
+            info.set("mpi_hw_resource_type", "mpi_shared_memory");
+        }
         // The result must be smaller than its parent.
         by_host.filter(|_| {
             comm.group()
@@ -227,7 +231,7 @@ pub fn intercomm_create(
         true => (Some(peer_comm.get()?), remote_leader.get()?, tag.get()?),
         false => (None, Rank(0), tag.get().unwrap_or(Tag(0))),
     };
-    let bridge = bridge.as_ref().map(|bridge| &bridge.core);
+    let bridge = bridge.as_deref().map(|bridge| &**bridge);
     derive(
         local,
         local.intercomm(local_leader, bridge, remote_leader, tag),

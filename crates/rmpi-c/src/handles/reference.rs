@@ -218,10 +218,6 @@ impl<T: Object> Reserved<T> {
         Ok(Reserved(T::table().reserve(T::KIND)?, PhantomData))
     }
 
-    pub fn handle(&self) -> Handle {
-        self.0
-    }
-
     #[inline(always)]
     pub fn fill(self, value: T) -> Ref<T> {
         self.fill_with(|| value)

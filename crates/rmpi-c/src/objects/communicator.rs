@@ -1,7 +1,7 @@
 //! Communicators, groups and sessions.
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rmpi_core::{Comm, SendBuffer};
 
@@ -14,6 +14,8 @@ use crate::process::{ThreadLevel, lock};
 
 pub struct Communicator {
     pub core: Comm,
+    /// What `MPI_Comm_idup` made. Until then `core`, the parent's, answers questions about ranks.
+    pub duplicated: OnceLock<Comm>,
     pub name: Name,
     pub hints: Info,
     pub buffer: BufferSlot,
@@ -29,6 +31,7 @@ impl Communicator {
     pub fn new(core: Comm) -> Communicator {
         Communicator {
             core,
+            duplicated: OnceLock::new(),
             name: Name::default(),
             hints: Info::default(),
             buffer: BufferSlot::default(),
@@ -54,7 +57,7 @@ impl Deref for Communicator {
 
     #[inline]
     fn deref(&self) -> &Comm {
-        &self.core
+        self.duplicated.get().unwrap_or(&self.core)
     }
 }
 
