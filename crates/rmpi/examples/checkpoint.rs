@@ -9,11 +9,10 @@
 //! The file holds the grid in its natural order, so it does not depend on who wrote it. Each rank
 //! has a band of columns, which is a small piece of every row.
 
-use std::error::Error;
 use std::ops::Range;
 
-use rmpi::Communicator;
 use rmpi::file::{File, FileView};
+use rmpi::{Communicator, Error, ErrorClass, Result};
 
 const FORMAT_VERSION: u64 = 1;
 const ROWS: usize = 300;
@@ -27,18 +26,21 @@ struct Header {
     columns: u64,
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<()> {
     let world = rmpi::init()?;
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match &arguments[..] {
         [action, path] if action == "write" => write(&world, path),
         [action, path] if action == "read" => read(&world, path),
         [] => write_then_read(&world),
-        _ => Err("usage: checkpoint [write FILE | read FILE]".into()),
+        _ => Err(Error::new(
+            ErrorClass::Arg,
+            "usage: checkpoint [write FILE | read FILE]",
+        )),
     }
 }
 
-fn write_then_read(world: &Communicator) -> Result<(), Box<dyn Error>> {
+pub fn write_then_read(world: &Communicator) -> Result<()> {
     let mut process = std::process::id();
     world.broadcast(&mut process, 0)?;
     let path = format!("checkpoint-{process}.dat");
@@ -53,7 +55,7 @@ fn write_then_read(world: &Communicator) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn write(comm: &Communicator, path: &str) -> Result<(), Box<dyn Error>> {
+fn write(comm: &Communicator, path: &str) -> Result<()> {
     let header = Header {
         version: FORMAT_VERSION,
         rows: ROWS as u64,
@@ -76,12 +78,15 @@ fn write(comm: &Communicator, path: &str) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn read(comm: &Communicator, path: &str) -> Result<(), Box<dyn Error>> {
+fn read(comm: &Communicator, path: &str) -> Result<()> {
     let file = File::open(comm, path)?;
     let mut header = Header::default();
     file.read_all(&mut header, 0)?;
     if header.version != FORMAT_VERSION {
-        return Err(format!("{path} is not a whole checkpoint of version {FORMAT_VERSION}").into());
+        return Err(Error::new(
+            ErrorClass::Io,
+            format!("{path} is not a whole checkpoint of version {FORMAT_VERSION}"),
+        ));
     }
     let (rows, columns) = (header.rows as usize, band(comm, header.columns as usize));
     let mut cells = vec![0.0; rows * columns.len()];
@@ -89,10 +94,13 @@ fn read(comm: &Communicator, path: &str) -> Result<(), Box<dyn Error>> {
     let found = file.read_all(&mut cells, 0)?;
     file.close()?;
     if !comm.all(found == cells.len() && cells == values(rows, columns))? {
-        return Err(format!("{path} does not hold what was written").into());
+        return Err(Error::new(
+            ErrorClass::Io,
+            format!("{path} does not hold what was written"),
+        ));
     }
     if comm.rank() == 0 {
-        println!("{} ranks read every value back", comm.size());
+        println!("{} ranks read it back: correct", comm.size());
     }
     Ok(())
 }
@@ -101,7 +109,7 @@ fn band(comm: &Communicator, columns: usize) -> Range<usize> {
     columns * comm.rank() / comm.size()..columns * (comm.rank() + 1) / comm.size()
 }
 
-fn view_of_band(comm: &Communicator, header: Header) -> rmpi::Result<FileView> {
+fn view_of_band(comm: &Communicator, header: Header) -> Result<FileView> {
     let columns = band(comm, header.columns as usize);
     let view = FileView::strided::<f64>(columns.start, columns.len(), header.columns as usize)?;
     Ok(view.after(size_of::<Header>() as u64))

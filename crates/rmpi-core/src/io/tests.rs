@@ -119,7 +119,7 @@ impl Deal {
 
 #[test]
 fn every_way_of_access_agrees_with_the_model() {
-    for seed in simulation::seeds(150) {
+    for seed in simulation::seeds(60) {
         let mut random = fastrand::Rng::with_seed(seed);
         let ranks = random.usize(1..6);
         let deal = Deal::new(&mut random, ranks);

@@ -4,6 +4,7 @@ mod collectives;
 mod communicators;
 mod data;
 mod examples;
+mod files;
 mod futures;
 mod objects;
 mod operations;
