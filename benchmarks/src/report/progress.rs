@@ -5,8 +5,8 @@
 
 use std::io::{self, IsTerminal, Write};
 
-/// Set by the launcher to those of its streams that are terminals, since a rank's own are pipes.
-const LAUNCHER_TERMINALS: &str = "RMPI_TERMINAL";
+/// A rank's own standard error is a pipe.
+const LAUNCHER_HAS_TERMINAL: &str = "RMPIRUN_STDERR_IS_TERMINAL";
 const ERASE_AND_STAY: &str = "\x1b[K\x1b[A\n";
 const BAR_WIDTH: usize = 20;
 
@@ -18,14 +18,13 @@ pub struct Progress {
 impl Progress {
     /// `None` if nobody is watching, or if `wanted` says no.
     pub fn open(wanted: Option<bool>) -> Option<Progress> {
-        let terminals = std::env::var(LAUNCHER_TERMINALS).unwrap_or_default();
+        let watched = io::stderr().is_terminal()
+            || std::env::var(LAUNCHER_HAS_TERMINAL).is_ok_and(|value| value == "1");
         let stream: Box<dyn Write> = match wanted {
             Some(false) => return None,
             // Sharing the tables' stream keeps the two in order.
-            _ if io::stdout().is_terminal() || terminals.contains("stdout") => {
-                Box::new(io::stdout())
-            }
-            None if !(io::stderr().is_terminal() || terminals.contains("stderr")) => return None,
+            _ if io::stdout().is_terminal() => Box::new(io::stdout()),
+            None if !watched => return None,
             _ => Box::new(io::stderr()),
         };
         Some(Progress {

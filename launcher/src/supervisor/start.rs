@@ -1,5 +1,6 @@
 //! From open links to running ranks. No rank starts until every host has answered.
 
+use std::ffi::OsString;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -129,11 +130,18 @@ fn describe(request: &Request, ranks: &[Placed]) -> Result<JobPlan> {
             .iter()
             .map(|part| part.program.clone())
             .collect(),
-        environment: (!request.options.genvnone).then(|| std::env::vars_os().collect()),
+        environment: (!request.options.genvnone).then(forwarded_environment),
         readers: request.readers,
         wants_terminal: std::io::stdout().is_terminal()
             && request.options.output_filename.is_none(),
         output_window: output::window(ranks.len()),
         grace_period: Duration::from_secs(request.settings.grace_period.into()),
     })
+}
+
+/// Ours, and word of a terminal on standard error, which a rank cannot see through its pipe.
+fn forwarded_environment() -> Vec<(OsString, OsString)> {
+    let terminal = u8::from(std::io::stderr().is_terminal()).to_string();
+    let word = ("RMPIRUN_STDERR_IS_TERMINAL".into(), terminal.into());
+    std::env::vars_os().chain([word]).collect()
 }
