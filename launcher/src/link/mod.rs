@@ -104,7 +104,7 @@ impl Task {
                 written = self.write_orders(writer, orders) => written,
             },
         };
-        process.end(progress.stream_has_ended).await;
+        Box::pin(process.end(progress.stream_has_ended)).await;
         let failure = match outcome {
             Err(error) if !progress.has_finished => {
                 Some(explain(&error, &process.last_words().await))
@@ -198,6 +198,8 @@ async fn greet(
     };
     stream.set_nonblocking(true)?;
     let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
+    // Each fork copies the page tables, so buffers wait until the other agents have been started.
+    reader.readable().await?;
     let mut reader = BufReader::new(reader).take(CHATTER_LIMIT);
     let mut chatter = String::new();
     loop {

@@ -50,7 +50,7 @@ impl Process {
             let mut command = agent.command(host, Some(socket.path()))?;
             command
                 .stdin(Stdio::null())
-                .stdout(Stdio::null())
+                .stdout(Stdio::piped())
                 .stderr(errors.try_clone()?);
             let master = self.agent.insert(spawn(command, agent)?);
             let session = socket.run(
@@ -58,7 +58,7 @@ impl Process {
                 agent.remote_words()?,
                 [input, output, errors.into()],
             );
-            self.session = Some(session.await?);
+            self.session = Some(Box::pin(session).await?);
         } else {
             let mut command = agent.command(host, None)?;
             command.stdin(input).stdout(output).stderr(errors);
@@ -73,7 +73,7 @@ impl Process {
         let mut reader = Receiver::from_owned_fd(reader.into())?;
         let last_words = self.last_words.clone();
         self.listener = Some(tokio::spawn(async move {
-            let mut bytes = [0; 512];
+            let mut bytes = [0; 128];
             while let Ok(count @ 1..) = reader.read(&mut bytes).await {
                 let mut kept = last_words.lock().unwrap_or_else(PoisonError::into_inner);
                 kept.extend(&bytes[..count]);
@@ -97,7 +97,9 @@ impl Process {
             Some(session) => drop(timeout(EXIT_WAIT, session.wait()).await),
             None => drop(timeout(EXIT_WAIT, agent.wait()).await),
         }
-        for signal in [Signal::TERM, Signal::KILL] {
+        // A master has nothing to clean up, and can miss a SIGTERM that comes just as it goes idle.
+        let skipped = usize::from(self.master_socket.is_some());
+        for signal in [Signal::TERM, Signal::KILL].into_iter().skip(skipped) {
             if let Some(group) = agent.id().and_then(|id| Pid::from_raw(id as i32)) {
                 let _ = kill_process_group(group, signal);
                 let _ = timeout(EXIT_WAIT, agent.wait()).await;

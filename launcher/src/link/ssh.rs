@@ -8,10 +8,11 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use openssh::Session;
+use tokio::io::AsyncReadExt;
 
 pub type Remote = openssh::Child<Arc<Session>>;
 
@@ -34,10 +35,7 @@ impl MasterSocket {
         words: [OsString; 2],
         [input, output, errors]: [OwnedFd; 3],
     ) -> Result<Remote> {
-        tokio::select! {
-            appeared = self.appearance() => appeared?,
-            _ = master.wait() => bail!("ssh could not log in"),
-        }
+        self.appearance(master).await?;
         let session = Arc::new(Session::resume_mux(self.path().into(), None));
         let [program, argument] = words;
         let mut command = session.arc_raw_command(program);
@@ -55,10 +53,11 @@ impl MasterSocket {
         let _ = std::fs::remove_file(&self.0);
     }
 
-    /// ssh gives no other sign that it is ready. Pausing for a hundredth of the time so far wastes
-    /// as little of it, at a small cost however long the wait.
-    async fn appearance(&self) -> Result<()> {
-        let started = Instant::now();
+    /// A master closes its standard output once it listens. It does not promise to, so we also look
+    /// now and then.
+    async fn appearance(&self, master: &mut tokio::process::Child) -> Result<()> {
+        let mut output = master.stdout.take().context("ssh has no output")?;
+        let mut is_open = true;
         loop {
             if let Ok(file) = self.0.symlink_metadata() {
                 let is_ours = file.file_type().is_socket()
@@ -66,7 +65,11 @@ impl MasterSocket {
                 ensure!(is_ours, "another user has taken {}", self.0.display());
                 return Ok(());
             }
-            tokio::time::sleep((started.elapsed() / 100).max(Duration::from_millis(2))).await;
+            tokio::select! {
+                byte = output.read_u8(), if is_open => is_open = byte.is_ok(),
+                _ = master.wait() => bail!("ssh could not log in"),
+                () = tokio::time::sleep(Duration::from_millis(250)) => {}
+            }
         }
     }
 }
