@@ -20,6 +20,7 @@
 mod callbacks;
 mod data;
 mod enter;
+pub mod express;
 mod pointers;
 mod status;
 mod text;

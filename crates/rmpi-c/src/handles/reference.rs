@@ -89,6 +89,12 @@ impl<T: Object> Ref<T> {
             .or_else(|| Ref::find_predefined(handle))
     }
 
+    /// Like [`find`](Self::find), but blind to predefined objects until that has made them.
+    #[inline(always)]
+    pub fn find_existing(handle: Handle) -> Option<Ref<T>> {
+        T::table().find(handle).map(Ref)
+    }
+
     #[cold]
     fn find_predefined(handle: Handle) -> Option<Ref<T>> {
         T::predefine();

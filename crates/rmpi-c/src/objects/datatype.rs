@@ -11,6 +11,8 @@ use crate::{Constant, mpi};
 
 pub struct Type {
     pub layout: Datatype,
+    /// The size of a predefined type whose items are just their bytes.
+    pub plain_size: Option<u32>,
     is_committed: AtomicBool,
     pub recipe: Recipe,
     pub name: Name,
@@ -42,7 +44,11 @@ impl Recipe {
 
 impl Type {
     pub fn new(layout: Datatype, recipe: Recipe) -> Type {
+        let is_plain = recipe.combiner == mpi::COMBINER_NAMED
+            && layout.is_contiguous(2)
+            && layout.true_lower_bound() == 0;
         let made = Type {
+            plain_size: is_plain.then(|| layout.size() as u32),
             layout,
             is_committed: AtomicBool::new(false),
             recipe,

@@ -44,6 +44,11 @@ impl Request {
         );
     }
 
+    #[inline]
+    pub fn sent() -> Handle {
+        Handle::of(SENT)
+    }
+
     /// Gives the program a handle to a send that was started on `owner`.
     #[inline(always)]
     pub fn create_send<T: Object>(
@@ -52,7 +57,7 @@ impl Request {
         owner: Ref<T>,
     ) -> Result {
         match send.is_spent() {
-            true => place.set_handle(Handle::of(SENT)),
+            true => place.set_handle(Request::sent()),
             false => place.create(Request::once(send, owner)),
         }
     }

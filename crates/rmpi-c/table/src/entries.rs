@@ -50,7 +50,31 @@ fn entry(call: &Call, implementation: Option<&String>) -> String {
     let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name).collect();
     let description = format!("&Call {{ name: {:?}, parameters: &{names:?} }}", call.name);
     let owner = owner(call, &parameters);
-    format!("{head} -> i32 {{ unsafe {{ enter({description}, {owner}, || {body}) }} }}\n")
+    let full =
+        format!("{head} -> i32 {{ unsafe {{ enter({description}, {owner}, || {body}) }} }}\n");
+    match call.name.as_str() {
+        "MPI_Send" | "MPI_Recv" | "MPI_Isend" | "MPI_Irecv" => {
+            with_express(call, &head, &full, &names)
+        }
+        _ => full,
+    }
+}
+
+/// An entry that tries `boundary::express` before the full one, which it holds within.
+fn with_express(call: &Call, head: &str, full: &str, names: &[&str]) -> String {
+    let fields = ["buffer", "count", "datatype", "rank", "tag", "comm"];
+    let message: String = fields
+        .iter()
+        .zip(names)
+        .map(|(field, name)| format!("{field}: {name}, "))
+        .collect();
+    let (express, rest) = (&call.implementation, names[fields.len()..].join(", "));
+    let attempt = format!("express::{express}(express::Message {{ {message} }}, {rest})");
+    let fallback = format!("{}(large, {})", call.entry(), names.join(", "));
+    format!(
+        "#[inline] {head} -> i32 {{ use crate::boundary::express; #[inline(never)] {full} \
+         unsafe {{ if {attempt} {{ 0 }} else {{ {fallback} }} }} }}\n"
+    )
 }
 
 fn arguments(call: &Call) -> Vec<String> {

@@ -15,19 +15,23 @@ use crate::Status;
 impl Engine {
     #[inline(always)]
     fn is_ordinary(&self) -> bool {
-        !self.protocol.trouble.exists() & self.protocol.observers.is_none() & !self.may_hold_output
+        !self.protocol.trouble.exists()
+            && self.protocol.observers.is_none()
+            && !self.may_hold_output
     }
 
     /// Whether a frame may pass without a poll. If not, the long way round makes one.
     #[inline(always)]
     fn may_skip_poll(&self) -> bool {
-        self.is_ordinary() & self.protocol.backlogged.is_empty() & (self.unheard <= LISTEN_INTERVAL)
+        self.is_ordinary()
+            && self.protocol.backlogged.is_empty()
+            && (self.unheard <= LISTEN_INTERVAL)
     }
 
     #[inline(always)]
     pub fn send_express(&mut self, buffer: &Buffer, to: Peer, key: Key) -> bool {
         let (payload, size) = (Payload(buffer), buffer.bytes());
-        let allowed = self.may_skip_poll() & (self.protocol.throttling_peers == 0);
+        let allowed = self.may_skip_poll() && (self.protocol.throttling_peers == 0);
         let sent = match (payload.body(0, size), self.links.first()) {
             (Body::Bytes(bytes), Some(link)) if allowed => {
                 link.send_whole(to, Frame::Eager(key).head(), bytes)
@@ -47,8 +51,8 @@ impl Engine {
     pub fn receive_express(&mut self, buffer: &Buffer, from: Peer, key: Key) -> Option<usize> {
         let protocol = &self.protocol;
         let is_alone = protocol.posted.is_empty()
-            & protocol.early.queue.is_empty()
-            & (protocol.operations.attended == 0);
+            && protocol.early.queue.is_empty()
+            && (protocol.operations.attended == 0);
         if !(is_alone && self.may_skip_poll()) {
             return None;
         }

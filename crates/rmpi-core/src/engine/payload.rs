@@ -55,7 +55,7 @@ impl<'a> Payload<'a> {
         Some(unsafe { Region::new(first, len) })
     }
 
-    #[inline]
+    #[inline(always)]
     fn span(&self, start: usize, len: usize) -> Option<*mut u8> {
         assert!(start + len <= self.0.bytes());
         Some(self.0.contiguous()?.wrapping_add(start))

@@ -65,7 +65,7 @@ impl Channel {
 
     #[inline(always)]
     pub fn send(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<()> {
-        if self.send_express(buffer, to, tag, mode) {
+        if mode == Mode::Standard && self.send_express(buffer, to, tag) {
             return Ok(());
         }
         self.start_send(buffer, to, tag, mode, Urgency::Now)?
@@ -76,24 +76,10 @@ impl Channel {
     /// A small message may wait for others to the same peer until the next wait or test.
     #[inline(always)]
     pub fn isend(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Request> {
-        if self.send_express(buffer, to, tag, mode) {
+        if mode == Mode::Standard && self.send_express(buffer, to, tag) {
             return Ok(Request::spent(self.runtime));
         }
         self.start_send(buffer, to, tag, mode, Urgency::Soon)
-    }
-
-    #[inline(always)]
-    fn send_express(&self, buffer: &Buffer, to: Rank, tag: Tag, mode: Mode) -> bool {
-        let Some(peer) = self.plain_peer(to, tag).filter(|_| mode == Mode::Standard) else {
-            return false;
-        };
-        let key = Key::new(self.context, self.me, tag);
-        self.runtime
-            .express(
-                #[inline(always)]
-                |engine| engine.send_express(buffer, peer, key).then_some(()),
-            )
-            .is_some()
     }
 
     #[inline(never)]
@@ -120,22 +106,15 @@ impl Channel {
 
     #[inline(always)]
     pub fn recv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Status> {
-        let key = Key::new(self.context, from, tag);
-        if let Some(peer) = self.plain_peer(from, tag)
-            && self.runtime.may_spin()
-            && let Some(bytes) = self.runtime.express(
-                #[inline(always)]
-                |engine| engine.receive_express(buffer, peer, key),
-            )
-        {
-            return Ok(Status {
+        match self.receive_express(buffer, from, tag) {
+            Some(bytes) => Ok(Status {
                 source: from,
                 tag,
                 bytes,
                 cancelled: false,
-            });
+            }),
+            None => self.receive_in_full(buffer, from, tag),
         }
-        self.receive_in_full(buffer, from, tag)
     }
 
     #[inline(never)]
@@ -152,16 +131,10 @@ impl Channel {
 
     #[inline(always)]
     pub fn irecv(&self, buffer: &Buffer, from: Rank, tag: Tag) -> Result<Request> {
-        let key = Key::new(self.context, from, tag);
-        if let Some(peer) = self.plain_peer(from, tag)
-            && let Some(id) = self.runtime.express(
-                #[inline(always)]
-                |engine| engine.post_express(buffer, peer, key),
-            )
-        {
-            return Ok(Request::running(self.runtime, id));
+        match self.post_express(buffer, from, tag) {
+            Some(request) => Ok(request),
+            None => self.start_receive(buffer, from, tag),
         }
-        self.start_receive(buffer, from, tag)
     }
 
     #[inline(never)]
@@ -177,12 +150,6 @@ impl Channel {
         ))
     }
 
-    /// The peer, unless rank or tag is special or wrong.
-    #[inline(always)]
-    fn plain_peer(&self, rank: Rank, tag: Tag) -> Option<Peer> {
-        self.destinations.get(rank.index()).filter(|_| tag.0 >= 0)
-    }
-
     #[inline]
     pub fn sendrecv(
         &self,
@@ -196,7 +163,7 @@ impl Channel {
         self.pattern(from, receive_tag)?;
         // A message that leaves at once gains by leaving first, and lets the receive be a plain one.
         if outgoing.bytes() <= SENT_FIRST {
-            let send = match self.send_express(outgoing, to, send_tag, Mode::Standard) {
+            let send = match self.send_express(outgoing, to, send_tag) {
                 true => Request::spent(self.runtime),
                 false => self.start_send(outgoing, to, send_tag, Mode::Standard, Urgency::Now)?,
             };

@@ -3,6 +3,7 @@
 mod buffered;
 mod channel;
 mod completion;
+mod express;
 mod members;
 mod partitioned;
 mod persistent;
