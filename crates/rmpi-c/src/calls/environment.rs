@@ -82,7 +82,7 @@ pub fn finalize() -> Result {
     buffered::buffer_flush()?;
     world.finalized.store(true, Ordering::Release);
     for constant in [mpi::COMM_SELF, mpi::COMM_WORLD] {
-        drop(Comm::find(Handle::of(constant)).and_then(Ref::take));
+        Comm::find(Handle::of(constant)).and_then(|comm| comm.take_part(|_| ()));
     }
     process::leave()
 }
