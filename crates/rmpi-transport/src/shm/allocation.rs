@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::{self, FallocateFlags};
@@ -22,6 +22,8 @@ const SHARED_FROM: usize = 32 << 10;
 const HEAP_ALIGNMENT: usize = 64;
 /// Sparse, and mapped only where it is used.
 const ARENA_BYTES: usize = 1 << 46;
+
+static SHARED_FREES: AtomicU64 = AtomicU64::new(0);
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot allocate {0} bytes: the host has no such memory free")]
@@ -93,6 +95,7 @@ impl Arena {
         let Some(Extent { offset, len }) = ledger.by_address.remove(&address) else {
             return;
         };
+        SHARED_FREES.fetch_add(1, Relaxed);
         // This frees the pages even where a peer still maps them. If it fails, the range stays taken.
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
         if fs::fallocate(&self.file, flags, offset as u64, len as u64).is_ok() {
@@ -161,6 +164,11 @@ impl Allocation {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Changes whenever a shared allocation is freed. Until then, those that exist keep their pages.
+    pub(crate) fn shared_frees() -> u64 {
+        SHARED_FREES.load(Relaxed)
     }
 
     /// If the `len` bytes at `address` lie in a shared allocation: its ticket, and where in it they begin.

@@ -83,7 +83,7 @@ impl Transfers {
     /// Whether a message should rather be copied, which overlaps its transfer, than wait for a
     /// registration that nothing will reuse.
     pub fn prefers_copy(&self, region: Region) -> bool {
-        region.len() <= MAX_PIECE && !self.registrations.can_keep(region.len())
+        region.len() <= MAX_PIECE && !self.registrations.can_keep(region)
     }
 
     pub fn expose(&mut self, region: Region, access: Access) -> io::Result<RemoteKey> {
@@ -117,7 +117,7 @@ impl Transfers {
                 memory.copy_from(offset, region);
             }
             Local::Copied(buffer)
-        } else if !is_small && self.registrations.can_keep(len) {
+        } else if !is_small && self.registrations.can_keep(region) {
             let pins = self.registrations.pin(region, usage(transfer.direction));
             pins.map_or(Local::Piecewise, Local::Pinned)
         } else {

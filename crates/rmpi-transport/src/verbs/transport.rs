@@ -212,6 +212,8 @@ impl Transport for Verbs {
     fn arm(&mut self) -> bool {
         self.fabric.counts.sleeps += 1;
         self.close_rings();
+        // Memory that the program has freed should not stay pinned.
+        self.transfers.registrations.forget_changed();
         self.fabric.doorbell.ring();
         if self.has_pending_work() {
             return false;

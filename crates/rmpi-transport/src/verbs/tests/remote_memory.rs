@@ -92,7 +92,7 @@ fn with_cache() -> Option<Cluster> {
         .verbs
         .transfers
         .registrations
-        .can_keep(1 << 20);
+        .can_keep(Pages::new(1 << 20).0);
     if !has_cache {
         eprintln!(
             "skipped: userfaultfd is refused here, or the locked-memory limit is under 2 MiB"
@@ -246,6 +246,25 @@ fn evicting_an_entry_leaves_its_overlapping_neighbour_watched() {
     .note_replaced();
     fetch(&mut cluster, local, array.part(PART, 2 * PART), 2);
     assert_eq!(cluster.ranks[1].count("cache_invalidations"), 1);
+}
+
+#[test]
+fn our_own_allocations_are_kept_until_they_are_freed() {
+    const LEN: usize = 1 << 20;
+    let Some(mut cluster) = with_cache() else {
+        return;
+    };
+    let local = Pages::new(LEN);
+    for seed in 0..20 {
+        let allocation = crate::shm::Allocation::new(LEN).unwrap();
+        // SAFETY: the allocation outlives both transfers.
+        let message = Pages(unsafe { Region::new(allocation.base(), LEN) });
+        message.note_replaced();
+        fetch(&mut cluster, local, message, seed);
+        fetch(&mut cluster, local, message, seed + 1);
+    }
+    // A free by another test's thread can cost a hit.
+    assert!((10..=20).contains(&cluster.ranks[1].count("cache_hits")));
 }
 
 #[test]

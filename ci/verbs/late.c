@@ -1,0 +1,21 @@
+/* The first message of a job goes to a rank that stays out of MPI for as many seconds as given. */
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+int main(int argc, char **argv) {
+    int rank, value = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    if (rank == 0) {
+        value = 42;
+        MPI_Ssend(&value, 1, MPI_INT, 1, 0, MPI_COMM_WORLD);
+    } else {
+        sleep(atoi(argv[1]));
+        MPI_Recv(&value, 1, MPI_INT, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        printf("received %d\n", value);
+    }
+    MPI_Finalize();
+    return 0;
+}
