@@ -31,8 +31,11 @@ pub(super) fn create_keyval(
 }
 
 pub(super) fn free_keyval(kind: Kind, keyval: &Out<Ref<Keyval>>) -> Result {
-    Keyval::find(keyval.handle(), kind)?;
-    keyval.free()
+    // Delete functions often free their own key, once for each attribute that has it.
+    match Keyval::find(keyval.handle(), kind)?.is_last_given() {
+        true => keyval.free(),
+        false => keyval.set_null(),
+    }
 }
 
 pub(super) fn set<T: HasAttributes>(

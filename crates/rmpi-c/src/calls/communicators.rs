@@ -198,7 +198,7 @@ pub fn comm_split_type(
                 .iter()
                 .any(|peer| runtime.host_of(peer) != host)
         })
-    } else if mpi::UNDEFINED.is(split_type) || mpi::MPIX_COMM_TYPE_NEIGHBORHOOD.is(split_type) {
+    } else if mpi::UNDEFINED.is(split_type) {
         None
     } else {
         refuse!(

@@ -7,7 +7,7 @@ use crate::boundary::{Array, CStatus, Out, Statuses};
 use crate::failure::{Failure, Result};
 use crate::handles::Ref;
 use crate::objects::{Request, report};
-use crate::{mpi, process};
+use crate::{error_codes, mpi, process};
 
 type Requests = Array<Ref<Request>>;
 /// What to do with a request that is not pending: end it, or only look at it.
@@ -29,7 +29,8 @@ fn find_all(count: usize, requests: &Requests) -> Result<Vec<Option<Ref<Request>
     Ok(found)
 }
 
-/// Concludes the requests at `indexes`. The statuses' `MPI_ERROR` is set only if one fails.
+/// Concludes the requests at `indexes`. Like MPICH, it sets each status's `MPI_ERROR` even if none
+/// fails, and programs rely on that.
 #[inline]
 fn conclude_each(
     requests: &Requests,
@@ -39,43 +40,31 @@ fn conclude_each(
 ) -> Result {
     let mut first_failure = None;
     for (position, index) in indexes.enumerate() {
-        let place = requests.at(index)?;
-        let outcome = conclude(&place, statuses.at(position)?);
-        if outcome.is_err() || first_failure.is_some() {
-            record(outcome, index, position, statuses, &mut first_failure)?;
+        let status = statuses.at(position)?;
+        let code = match conclude(&requests.at(index)?, status) {
+            Ok(()) => 0,
+            Err(failure) => record(failure, index, &mut first_failure)?,
+        };
+        if let Some(status) = status {
+            status.set_field(mpi::F_ERROR, code);
         }
     }
     first_failure.map_or(Ok(()), Err)
 }
 
+/// Notes that an operation failed, and returns the code for its status.
 #[cold]
-fn record(
-    outcome: Result,
-    index: usize,
-    position: usize,
-    statuses: Statuses,
-    first: &mut Option<Failure>,
-) -> Result {
-    let set_error = |position, code| -> Result {
-        statuses
-            .at(position)?
-            .inspect(|status| status.set_field(mpi::F_ERROR, code));
-        Ok(())
-    };
-    let Err(failure) = outcome else {
-        return set_error(position, 0);
-    };
+fn record(failure: Failure, index: usize, first: &mut Option<Failure>) -> Result<i32> {
     // A failure without an owner is about the handle itself, not about its operation.
     let Some(owner) = failure.owner() else {
         return Err(failure);
     };
-    crate::error_codes::remember(failure.code(), failure.text());
-    if first.is_none() {
-        (0..position).try_for_each(|earlier| set_error(earlier, 0))?;
+    error_codes::remember(failure.code(), failure.text());
+    first.get_or_insert_with(|| {
         let text = format!("request {index} failed: {}", failure.text());
-        *first = Some(Failure::new(mpi::ERR_IN_STATUS, text).raised_on(owner));
-    }
-    set_error(position, failure.code())
+        Failure::new(mpi::ERR_IN_STATUS, text).raised_on(owner)
+    });
+    Ok(failure.code())
 }
 
 #[inline]

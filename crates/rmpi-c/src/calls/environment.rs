@@ -61,7 +61,9 @@ fn start_world(level: ThreadLevel) -> Result {
         main_thread,
         finalized: AtomicBool::new(false),
     });
-    Ref::<Info>::named(Handle::of(mpi::INFO_ENV), "info")?.update(&Info::environment());
+    let environment = Ref::<Info>::named(Handle::of(mpi::INFO_ENV), "info")?;
+    environment.set("maxprocs", &runtime.size().to_string());
+    environment.set("thread_level", level.constant().name);
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 
 use crate::handles::{Ref, object};
 use crate::mpi;
-use crate::process::{self, WORLD, lock};
+use crate::process::lock;
 
 #[derive(Default)]
 pub struct Info(Mutex<Vec<(String, String)>>);
@@ -22,19 +22,13 @@ impl Info {
         info
     }
 
-    /// What is known so far of how this process was started.
+    /// How this process was started.
     pub fn environment() -> Info {
         let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
         let info = Info::of(&[("command", &words.next().unwrap_or_default())]);
         let arguments = words.collect::<Vec<_>>().join(" ");
         if !arguments.is_empty() && arguments.len() < mpi::MAX_INFO_VAL.size() {
             info.set("argv", &arguments);
-        }
-        if let Ok(runtime) = process::runtime() {
-            info.set("maxprocs", &runtime.size().to_string());
-        }
-        if let Some(world) = WORLD.get() {
-            info.set("thread_level", world.level.constant().name);
         }
         info
     }

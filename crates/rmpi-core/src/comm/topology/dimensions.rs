@@ -3,7 +3,8 @@
 use crate::{Error, ErrorClass, Result};
 
 /// Fills the zeros of `dimensions`, largest first, so that the product is `ranks` and the longest
-/// of the filled ones exceeds the shortest by as little as possible.
+/// of the filled ones exceeds the shortest by as little as possible. Among equals, as in MPICH, the
+/// shortest is as long as possible.
 pub fn balanced_dimensions(ranks: usize, dimensions: &mut [usize]) -> Result<()> {
     let free = dimensions.iter().filter(|&&length| length == 0).count();
     let fixed = (dimensions.iter()).fold(1_usize, |product, &length| {
@@ -59,14 +60,15 @@ impl Search {
         if rest == 1 {
             let shortest = last.filter(|_| left == 0).unwrap_or(1);
             let spread = longest.unwrap_or(1) - shortest;
-            if spread < self.best_spread {
+            let is_longer = self.chosen.first() > self.best.first();
+            if spread < self.best_spread || (spread == self.best_spread && is_longer) {
                 (self.best, self.best_spread) = (self.chosen.clone(), spread);
             }
             return;
         }
         let power = |length: usize| length.saturating_pow(left.min(64) as u32);
-        // To beat the best, every remaining factor must be at least this long.
-        let needed = (longest.unwrap_or(0) + 1).saturating_sub(self.best_spread);
+        // To equal the best, every remaining factor must be at least this long.
+        let needed = longest.unwrap_or(0).saturating_sub(self.best_spread);
         if power(needed) > rest {
             return;
         }
@@ -97,7 +99,7 @@ mod tests {
         assert_eq!(filled(7, [0, 0]).unwrap(), [7, 1]);
         assert_eq!(filled(6, [0, 3, 0]).unwrap(), [2, 3, 1]);
         assert_eq!(filled(72, [0, 0]).unwrap(), [9, 8]);
-        assert_eq!(filled(360, [0; 3]).unwrap(), [9, 8, 5]);
+        assert_eq!(filled(360, [0; 3]).unwrap(), [10, 6, 6]);
         assert_eq!(filled(1, []).unwrap(), [0; 0]);
         let many = filled(2_095_133_040, [0; 20]).unwrap();
         assert_eq!((many[0], many.iter().product()), (19, 2_095_133_040));
