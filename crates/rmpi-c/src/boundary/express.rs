@@ -6,7 +6,6 @@
 //! For each, the program passes what MPI demands of the call.
 
 use std::ffi::c_void;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rmpi_core::{Rank, Status, Tag};
 use rmpi_datatype::Buffer;
@@ -34,25 +33,42 @@ impl Message {
         self,
         work: impl FnOnce(Ref<Communicator>, &Buffer, Rank, Tag) -> Option<()>,
     ) -> bool {
-        let attempt = || {
-            let item = Ref::<Type>::find_existing(Handle::from_c(self.datatype))?.plain_size?;
-            let comm = Ref::find_existing(Handle::from_c(self.comm))?;
-            let len = item as usize * u32::try_from(self.count).ok()? as usize;
-            if len > 0 && (self.buffer.is_null() || mpi::IN_PLACE.is(self.buffer as i64)) {
-                return None;
-            }
-            // SAFETY: the program leaves these bytes to the operation.
-            let buffer = unsafe { Buffer::from_raw_bytes(self.buffer.cast(), len) };
-            // The core declines every negative rank and tag, whatever the ABI means by it.
-            work(
-                comm,
-                &std::mem::ManuallyDrop::new(buffer),
-                Rank(self.rank as i32),
-                Tag(self.tag as i32),
-            )
-        };
-        matches!(catch_unwind(AssertUnwindSafe(attempt)), Ok(Some(())))
+        without_unwinding(
+            #[inline(always)]
+            || {
+                let item = Ref::<Type>::find_existing(Handle::from_c(self.datatype))?.plain_size?;
+                let comm = Ref::find_existing(Handle::from_c(self.comm))?;
+                let len = item as usize * u32::try_from(self.count).ok()? as usize;
+                if len > 0 && (self.buffer.is_null() || mpi::IN_PLACE.is(self.buffer as i64)) {
+                    return None;
+                }
+                // SAFETY: the program leaves these bytes to the operation.
+                let buffer = unsafe { Buffer::from_raw_bytes(self.buffer.cast(), len) };
+                // The core declines every negative rank and tag, whatever the ABI means by it.
+                work(
+                    comm,
+                    &std::mem::ManuallyDrop::new(buffer),
+                    Rank(self.rank as i32),
+                    Tag(self.tag as i32),
+                )
+            },
+        )
     }
+}
+
+/// No panic may cross into C. Catching one would keep `work` from being inlined.
+#[inline(always)]
+fn without_unwinding(work: impl FnOnce() -> Option<()>) -> bool {
+    struct Abort;
+    impl Drop for Abort {
+        fn drop(&mut self) {
+            std::process::abort();
+        }
+    }
+    let abort = Abort;
+    let done = work().is_some();
+    std::mem::forget(abort);
+    done
 }
 
 #[inline(always)]
@@ -65,9 +81,10 @@ unsafe fn place_of_request(request: *mut c_void) -> Option<Out<Ref<Request>>> {
 pub unsafe fn send(message: Message) -> bool {
     // SAFETY: the program's promise.
     unsafe {
-        message.attempt(|comm, buffer, to, tag| {
-            comm.channel().send_express(buffer, to, tag).then_some(())
-        })
+        message.attempt(
+            #[inline(always)]
+            |comm, buffer, to, tag| comm.channel().send_express(buffer, to, tag).then_some(()),
+        )
     }
 }
 
@@ -75,11 +92,14 @@ pub unsafe fn send(message: Message) -> bool {
 pub unsafe fn isend(message: Message, request: *mut c_void) -> bool {
     // SAFETY: the program's promise.
     unsafe {
-        message.attempt(|comm, buffer, to, tag| {
-            let place = place_of_request(request)?;
-            comm.channel().send_express(buffer, to, tag).then_some(())?;
-            place.set_handle(Request::sent()).ok()
-        })
+        message.attempt(
+            #[inline(always)]
+            |comm, buffer, to, tag| {
+                let place = place_of_request(request)?;
+                comm.channel().send_express(buffer, to, tag).then_some(())?;
+                place.set_handle(Request::sent()).ok()
+            },
+        )
     }
 }
 
@@ -87,19 +107,23 @@ pub unsafe fn isend(message: Message, request: *mut c_void) -> bool {
 pub unsafe fn recv(message: Message, status: *mut c_void) -> bool {
     // SAFETY: the program's promise.
     unsafe {
-        message.attempt(|comm, buffer, source, tag| {
-            let status = Option::<CStatus>::from_c(Pointer::new(status, true, "status")).ok()?;
-            let bytes = comm.channel().receive_express(buffer, source, tag)?;
-            if let Some(status) = status {
-                status.set(Status {
-                    source,
-                    tag,
-                    bytes,
-                    cancelled: false,
-                });
-            }
-            Some(())
-        })
+        message.attempt(
+            #[inline(always)]
+            |comm, buffer, source, tag| {
+                let status =
+                    Option::<CStatus>::from_c(Pointer::new(status, true, "status")).ok()?;
+                let bytes = comm.channel().receive_express(buffer, source, tag)?;
+                if let Some(status) = status {
+                    status.set(Status {
+                        source,
+                        tag,
+                        bytes,
+                        cancelled: false,
+                    });
+                }
+                Some(())
+            },
+        )
     }
 }
 
@@ -107,12 +131,15 @@ pub unsafe fn recv(message: Message, status: *mut c_void) -> bool {
 pub unsafe fn irecv(message: Message, request: *mut c_void) -> bool {
     // SAFETY: the program's promise.
     unsafe {
-        message.attempt(|comm, buffer, from, tag| {
-            let (place, reserved) = (place_of_request(request)?, Reserved::new().ok()?);
-            let receive = comm.channel().post_express(buffer, from, tag)?;
-            place
-                .set(reserved.fill_with(|| Request::once(receive, comm)))
-                .ok()
-        })
+        message.attempt(
+            #[inline(always)]
+            |comm, buffer, from, tag| {
+                let (place, reserved) = (place_of_request(request)?, Reserved::new().ok()?);
+                let receive = comm.channel().post_express(buffer, from, tag)?;
+                place
+                    .set(reserved.fill_with(|| Request::once(receive, comm)))
+                    .ok()
+            },
+        )
     }
 }

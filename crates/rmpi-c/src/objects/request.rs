@@ -135,13 +135,14 @@ impl Request {
         // Where another thread may cancel it, it must stay in its table during the wait.
         if matches!(request.kind, RequestKind::Once(_))
             && !is_threaded()
-            && let Some(Some((operation, owner))) = request.take_part(Request::take_operation)
+            && let Some(Some((mut operation, owner))) = request.take_part(Request::take_operation)
         {
             place.set_null()?;
-            return match operation.wait() {
-                Ok(ended) => report(Some(Ok(ended)), status),
-                failed => report(Some(failed), status).map_err(|failure| failure.raised_on(owner)),
+            let Some(ended) = operation.take_express() else {
+                return wait_in_full(operation, owner, status);
             };
+            status.inspect(|status| status.set(ended));
+            return Ok(());
         }
         Request::wait_in_place(request, place, status)
     }
@@ -176,6 +177,11 @@ impl Request {
         };
         reported.map_err(|failure| failure.raised_on(owner))
     }
+}
+
+#[inline(never)]
+fn wait_in_full(operation: rmpi_core::Request, owner: Owner, status: Option<CStatus>) -> Result {
+    report(Some(operation.wait()), status).map_err(|failure| failure.raised_on(owner))
 }
 
 /// Stores an outcome in a status. `None` is that of a null or inactive request.

@@ -187,7 +187,19 @@ impl Operations {
         };
         operation.stage = Stage::Free;
         self.free.push(id);
-        Some(*status)
+        // Field by field, since copying the padding too would go through memory.
+        let Status {
+            source,
+            tag,
+            bytes,
+            cancelled,
+        } = *status;
+        Some(Status {
+            source,
+            tag,
+            bytes,
+            cancelled,
+        })
     }
 
     #[inline]

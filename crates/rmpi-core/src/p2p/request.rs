@@ -98,7 +98,10 @@ impl Request {
     }
 
     #[inline(always)]
-    pub fn wait(self) -> Result<Status> {
+    pub fn wait(mut self) -> Result<Status> {
+        if let Some(status) = self.take_express() {
+            return Ok(status);
+        }
         let (runtime, id) = (self.runtime, self.id());
         mem::forget(self);
         match id {
@@ -106,14 +109,20 @@ impl Request {
                 runtime.release_held_output();
                 Ok(Status::EMPTY)
             }
-            Some(id) => match runtime.express(
-                #[inline(always)]
-                |engine| engine.take_express(id),
-            ) {
-                Some(status) => Ok(status),
-                None => wait_in_full(runtime, id),
-            },
+            Some(id) => wait_in_full(runtime, id),
         }
+    }
+
+    /// A shortcut for [`Request::wait`]: takes the status of a plain operation that has succeeded.
+    #[inline(always)]
+    pub fn take_express(&mut self) -> Option<Status> {
+        let id = self.id()?;
+        let status = self.runtime.express(
+            #[inline(always)]
+            |engine| engine.take_express(id),
+        )?;
+        self.operation = SPENT;
+        Some(status)
     }
 
     /// Takes the outcome, after one turn of the engine if there is none yet.

@@ -15,6 +15,7 @@ use crate::{Body, Head, Peer, Sink};
 const PIECES: usize = 8;
 const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
 
+const CACHED_PIECE: usize = 8 << 10;
 const LOOKS_FOR_NEXT: u32 = 96;
 
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
@@ -76,6 +77,12 @@ impl Outlet {
         let longest = longest
             .next_multiple_of(PIECE_BYTES.0)
             .min(self.writer.longest_piece());
+        // Cached lines are best read while they are still near the writer.
+        let longest = if self.stores.chosen() == Store::Cached {
+            longest.min(CACHED_PIECE)
+        } else {
+            longest
+        };
         let (mut frame, mut done) = (head.map(|head| (head, body.len())), 0);
         while done < body.len() {
             // Equal pieces let a trial compare like with like.

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use hashbrown::hash_table::{Entry, OccupiedEntry};
 use rustc_hash::FxBuildHasher;
 
 use super::Key;
@@ -67,14 +67,40 @@ impl Index {
     }
 
     #[inline]
+    pub fn take_oldest(&mut self, key: Key, key_of: impl Fn(u32) -> Key) -> Option<u32> {
+        let chain = self
+            .oldest
+            .find_entry(hash(key), |&at| key_of(at) == key)
+            .ok()?;
+        let at = *chain.get();
+        behead(chain, unlink(&mut self.links, at));
+        Some(at)
+    }
+
+    #[inline(never)]
     pub fn remove(&mut self, at: u32, key: Key) {
-        let Link { older, newer } = self.links[at as usize];
-        self.links[older as usize].newer = newer;
-        self.links[newer as usize].older = older;
-        match self.oldest.find_entry(hash(key), |&oldest| oldest == at) {
-            Ok(chain) if newer == at => drop(chain.remove()),
-            Ok(chain) => *chain.into_mut() = newer,
-            Err(_) => {}
+        let next = unlink(&mut self.links, at);
+        if let Ok(chain) = self.oldest.find_entry(hash(key), |&oldest| oldest == at) {
+            behead(chain, next);
         }
+    }
+}
+
+/// Takes an entry out of its circle, and returns the next one if there is any.
+#[inline]
+fn unlink(links: &mut [Link], at: u32) -> Option<u32> {
+    let Link { older, newer } = links[at as usize];
+    (newer != at).then(|| {
+        links[older as usize].newer = newer;
+        links[newer as usize].older = older;
+        newer
+    })
+}
+
+#[inline]
+fn behead(chain: OccupiedEntry<'_, u32>, next: Option<u32>) {
+    match next {
+        Some(next) => *chain.into_mut() = next,
+        None => drop(chain.remove()),
     }
 }

@@ -19,7 +19,6 @@ pub struct Key {
 pub struct Wildcards(usize);
 
 impl Wildcards {
-    pub const NONE: Self = Self(0);
     pub const ALL_KINDS: [Self; 4] = [Self(0), Self(1), Self(2), Self(3)];
 
     #[inline]

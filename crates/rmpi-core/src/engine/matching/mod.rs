@@ -11,14 +11,3 @@ mod queue;
 pub use key::{Key, Wildcards};
 pub use posted::Posted;
 pub use queue::{Order, Place, Queue};
-
-impl<T> Queue<T> {
-    /// In a queue of messages, the oldest that `pattern` fits.
-    #[inline]
-    pub fn first_match(&mut self, pattern: Key) -> Option<Place> {
-        self.find(
-            |message| pattern.matches(message),
-            |queue| queue.oldest_with(pattern.wildcards(), pattern),
-        )
-    }
-}

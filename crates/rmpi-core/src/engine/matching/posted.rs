@@ -1,106 +1,148 @@
 //! Receives that wait for a message.
+//!
+//! They lie in the order they were posted, with gaps where some have been matched. While messages
+//! come in that order too, only the front is looked at, and nothing is hashed.
 
-use super::{Key, Place, Queue, Wildcards};
+use super::index::Index;
+use super::queue::SHORT;
+use super::{Key, Wildcards};
 use crate::engine::OperationId;
 
-/// A program that always has some receives posted pays for a shift of them only this rarely.
-const MATCHED_SLACK: usize = 256;
+/// Gaps are closed when they outnumber the receives by this much.
+const SLACK: usize = 4096;
+const GAP: OperationId = OperationId(u32::MAX);
 
 #[derive(Default)]
 pub struct Posted {
-    /// The newest receives. While messages come in the order of their receives, this is all there is.
-    fresh: Vec<(Key, OperationId)>,
-    /// How many at the front of `fresh` have been matched.
-    matched: usize,
-    /// The older ones, which a message has had to pass.
-    searchable: Queue<OperationId>,
-    /// The place of each searchable receive, by operation.
-    places: Vec<Option<Place>>,
-    /// How many searchable patterns of each kind wait, so that a search skips the absent kinds.
-    kinds: [usize; 4],
+    entries: Vec<(Key, OperationId)>,
+    /// The first entry that is no gap.
+    front: usize,
+    waiting: usize,
+    /// Holds the receives among the first `indexed` entries.
+    index: Index,
+    indexed: usize,
+    /// The entry of each indexed receive, by operation.
+    places: Vec<u32>,
+    /// Which kinds of pattern have been indexed, so that a search skips the others.
+    kinds: [bool; 4],
 }
 
 impl Posted {
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fresh.is_empty() & self.searchable.is_empty()
+        self.waiting == 0
     }
 
     #[inline(always)]
     pub fn push(&mut self, pattern: Key, receive: OperationId) {
-        self.fresh.push((pattern, receive));
+        self.entries.push((pattern, receive));
+        self.waiting += 1;
     }
 
     pub fn remove(&mut self, receive: OperationId) {
-        self.make_searchable();
-        self.remove_at(self.places[receive.0 as usize].expect("the receive is posted"));
+        self.index_the_rest();
+        self.remove_at(self.places[receive.0 as usize] as usize);
     }
 
     /// Removes the oldest receive that `message` fits.
     #[inline(always)]
     pub fn take(&mut self, message: Key) -> Option<OperationId> {
-        if self.searchable.is_empty() {
-            let &(pattern, receive) = self.fresh.get(self.matched)?;
-            if pattern.matches(message) {
-                self.matched += 1;
-                if self.matched == self.fresh.len() {
-                    self.fresh.clear();
-                    self.matched = 0;
-                } else if self.matched > self.fresh.len() / 2 + MATCHED_SLACK {
-                    self.forget_matched();
-                }
-                return Some(receive);
-            }
+        if self.entries.get(self.front)?.0.matches(message) {
+            return Some(self.remove_at(self.front));
         }
         self.search(message)
     }
 
-    #[cold]
-    fn forget_matched(&mut self) {
-        self.fresh.drain(..std::mem::take(&mut self.matched));
+    #[inline(never)]
+    fn search(&mut self, message: Key) -> Option<OperationId> {
+        let rest = &self.entries[self.front..];
+        if rest.len() <= SHORT {
+            let at = rest
+                .iter()
+                .position(|&(pattern, receive)| receive != GAP && pattern.matches(message))?;
+            return Some(self.remove_at(self.front + at));
+        }
+        if self.indexed < self.entries.len() {
+            self.index_the_rest();
+        }
+        let key_of = |at: u32| self.entries[at as usize].0;
+        if self.kinds == [true, false, false, false] {
+            let at = self.index.take_oldest(message, key_of)?;
+            return Some(self.leave_gap(at as usize));
+        }
+        let kinds = Wildcards::ALL_KINDS
+            .into_iter()
+            .filter(|kind| self.kinds[kind.index()]);
+        let at = kinds
+            .filter_map(|kind| self.index.oldest(message.opened(kind), key_of))
+            .min()?;
+        Some(self.remove_at(at as usize))
     }
 
     #[inline(never)]
-    fn search(&mut self, message: Key) -> Option<OperationId> {
-        if !self.fresh.is_empty() {
-            self.make_searchable();
-        }
-        let kinds = &self.kinds;
-        let by_hash = |queue: &mut Queue<OperationId>| {
-            let mut oldest = queue.oldest_with(Wildcards::NONE, message);
-            for &wildcards in Wildcards::ALL_KINDS[1..]
-                .iter()
-                .filter(|kind| kinds[kind.index()] > 0)
-            {
-                let found = queue.oldest_with(Wildcards::NONE, message.opened(wildcards));
-                oldest = found
-                    .into_iter()
-                    .chain(oldest)
-                    .min_by_key(|&place| queue.order(place));
+    fn index_the_rest(&mut self) {
+        let first = self.indexed.max(self.front);
+        for (at, &(pattern, receive)) in (first as u32..).zip(&self.entries[first..]) {
+            if receive != GAP {
+                let row = receive.0 as usize;
+                if row >= self.places.len() {
+                    self.places.resize(row + 1, 0);
+                }
+                self.places[row] = at;
+                self.kinds[pattern.wildcards().index()] = true;
+                self.index.append(at, |at| self.entries[at as usize].0);
             }
-            oldest
-        };
-        let place = self
-            .searchable
-            .find(|pattern| pattern.matches(message), by_hash)?;
-        Some(self.remove_at(place))
-    }
-
-    fn make_searchable(&mut self) {
-        for (pattern, receive) in self.fresh.drain(..).skip(std::mem::take(&mut self.matched)) {
-            let row = receive.0 as usize;
-            if row >= self.places.len() {
-                self.places.resize(row + 1, None);
-            }
-            self.kinds[pattern.wildcards().index()] += 1;
-            self.places[row] = Some(self.searchable.push(pattern, receive));
         }
+        self.indexed = self.entries.len();
     }
 
     #[inline(always)]
-    fn remove_at(&mut self, place: Place) -> OperationId {
-        let (pattern, receive) = self.searchable.remove(place);
-        self.kinds[pattern.wildcards().index()] -= 1;
+    fn remove_at(&mut self, at: usize) -> OperationId {
+        if at < self.indexed {
+            self.index.remove(at as u32, self.entries[at].0);
+        }
+        self.leave_gap(at)
+    }
+
+    #[inline(always)]
+    fn leave_gap(&mut self, at: usize) -> OperationId {
+        let receive = std::mem::replace(&mut self.entries[at].1, GAP);
+        self.waiting -= 1;
+        if self.waiting == 0 {
+            self.entries.clear();
+            (self.front, self.indexed, self.kinds) = (0, 0, [false; 4]);
+        } else if self.entries.len() > 2 * self.waiting + SLACK {
+            self.close_gaps();
+        } else {
+            while self.entries[self.front].1 == GAP {
+                self.front += 1;
+            }
+        }
         receive
+    }
+
+    #[cold]
+    fn close_gaps(&mut self) {
+        self.entries.retain(|&(_, receive)| receive != GAP);
+        (self.front, self.indexed, self.index) = (0, 0, Index::default());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Context, Rank, Tag};
+
+    #[test]
+    fn one_receive_that_never_matches_does_not_keep_the_gaps_behind_it() {
+        let key = |tag| Key::new(Context::WORLD, Rank(0), Tag(tag));
+        let mut posted = Posted::default();
+        posted.push(key(0), OperationId(0));
+        for number in 1..4 * SLACK as u32 {
+            posted.push(key(1), OperationId(number));
+            assert_eq!(posted.take(key(1)), Some(OperationId(number)));
+            assert!(posted.entries.len() <= SLACK + 2);
+        }
+        assert_eq!(posted.take(key(0)), Some(OperationId(0)));
     }
 }

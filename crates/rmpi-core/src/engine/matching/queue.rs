@@ -1,4 +1,4 @@
-//! A queue that finds its oldest entry with a given key in constant time.
+//! Messages that wait for a receive. The oldest that fits a pattern is found in constant time.
 //!
 //! Most programs match in order, so entries only join a list. They are hashed, each at most once for
 //! each kind of wildcard, when a search first has to look past the front.
@@ -8,7 +8,7 @@ use super::{Key, Wildcards};
 
 const NONE: u32 = u32::MAX;
 /// Up to this length, a walk is quicker than a hash.
-const SHORT: usize = 8;
+pub const SHORT: usize = 8;
 
 /// Names an entry until it is removed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,29 +202,25 @@ impl<T> Queue<T> {
         })
     }
 
-    /// The oldest entry that is `wanted`. If a look at the front cannot tell, `by_hash` must.
+    /// The oldest message that `pattern` fits.
     #[inline]
-    pub fn find(
-        &mut self,
-        wanted: impl Fn(Key) -> bool,
-        by_hash: impl FnOnce(&mut Self) -> Option<Place>,
-    ) -> Option<Place> {
+    pub fn first_match(&mut self, pattern: Key) -> Option<Place> {
         let mut at = self.ends.oldest;
         while let Some(node) = self.nodes.get(at as usize) {
-            if wanted(node.key) {
+            if pattern.matches(node.key) {
                 return Some(Place(at));
             }
             if self.len > SHORT {
-                return by_hash(self);
+                return self.search(pattern);
             }
             at = node.neighbours.newer;
         }
         None
     }
 
-    /// The oldest entry whose key, opened by `wildcards`, equals `key`.
-    #[inline]
-    pub fn oldest_with(&mut self, wildcards: Wildcards, key: Key) -> Option<Place> {
+    #[inline(never)]
+    fn search(&mut self, key: Key) -> Option<Place> {
+        let wildcards = key.wildcards();
         if self.indexes[wildcards.index()].1 < self.next_order {
             self.bring_up_to_date(wildcards);
         }
