@@ -149,10 +149,6 @@ fn prepare(
     uplink: &mut Uplink,
 ) -> Result<Prepared, Refusal> {
     let mut environment = environment::for_program(job, program);
-    if let Err(notice) = super::substitution::arrange(&mut environment, job.keeps_mpi) {
-        let message = RankMessage::Notice(notice);
-        uplink.report(&Report::Message { rank, message });
-    }
     let mut directory = PathBuf::from(&program.directory);
     if rustix::fs::access(directory.join("."), rustix::fs::Access::EXEC_OK).is_err() {
         let wanted = directory.display();
@@ -176,6 +172,12 @@ fn prepare(
         let (name, directory) = (program.command[0].display(), directory.display());
         (127, format!("cannot find the program {name} from {directory}; check its spelling, and that this host has it"))
     })?;
+    if let Err(notice) =
+        super::substitution::arrange(&mut environment, &directory.join(&file), job.keeps_mpi)
+    {
+        let message = RankMessage::Notice(notice);
+        uplink.report(&Report::Message { rank, message });
+    }
     Ok(Prepared {
         file,
         directory,

@@ -3,21 +3,34 @@
 
 use std::env::{join_paths, split_paths};
 use std::ffi::OsStr;
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, FileHeader64};
+use object::read::elf::{Dyn, FileHeader};
+use object::{Endianness, ReadCache};
 
 use super::environment::Environment;
 
 const VARIABLE: &str = "LD_AUDIT";
+const LIBRARY: &str = "libmpi.so.12";
 const AUDITOR: &str = "lib/rmpi/substitute.so";
 
 /// Adds the auditor, or with `keeps_mpi` only removes one that an outer job left. The error is a
 /// notice for the user.
-pub fn arrange(environment: &mut Environment, keeps_mpi: bool) -> Result<(), String> {
+pub fn arrange(
+    environment: &mut Environment,
+    program: &Path,
+    keeps_mpi: bool,
+) -> Result<(), String> {
     let inherited = environment.remove(OsStr::new(VARIABLE)).unwrap_or_default();
     let mut auditors: Vec<_> = split_paths(&inherited)
         .filter(|path| !path.as_os_str().is_empty() && !path.ends_with(AUDITOR))
         .collect();
     // A launcher that was installed alone, as by `cargo install`, has nothing to substitute.
-    let ours = crate::prefix().map(|prefix| prefix.join(AUDITOR));
+    let prefix = crate::prefix().filter(|prefix| !finds_our_library(program, prefix, environment));
+    let ours = prefix.map(|prefix| prefix.join(AUDITOR));
     let ours = ours.filter(|path| !keeps_mpi && path.exists());
     let unusable = ours
         .as_ref()
@@ -34,4 +47,44 @@ pub fn arrange(environment: &mut Environment, keeps_mpi: bool) -> Result<(), Str
         );
     }
     Ok(())
+}
+
+/// Whether the loader will give the program this prefix's library unaided, as it does after our `mpicc`.
+/// An auditor would cost it a second C library, and before glibc 2.35 slow every call into a library.
+fn finds_our_library(program: &Path, prefix: &Path, environment: &Environment) -> bool {
+    let Some(own_path) = search_path_for_library(program) else {
+        return false;
+    };
+    let ours = prefix.join("lib").join(LIBRARY);
+    let users_path = environment
+        .get(OsStr::new("LD_LIBRARY_PATH"))
+        .into_iter()
+        .flat_map(split_paths);
+    // Which of the two paths comes first depends on how the program was linked, so neither may hold another.
+    let holds_no_other = |folder: PathBuf| {
+        let library = folder.join(LIBRARY);
+        folder.is_absolute() && (library == ours || !library.exists())
+    };
+    own_path.iter().any(|folder| folder.join(LIBRARY) == ours)
+        && own_path.into_iter().chain(users_path).all(holds_no_other)
+}
+
+/// The folders that the program itself names, if it is an ELF file that needs the library.
+fn search_path_for_library(program: &Path) -> Option<Vec<PathBuf>> {
+    let file = &ReadCache::new(File::open(program).ok()?);
+    let header = FileHeader64::<Endianness>::parse(file).ok()?;
+    let endian = header.endian().ok()?;
+    let sections = header.sections(endian, file).ok()?;
+    let (entries, strings) = sections.dynamic(endian, file).ok()??;
+    let strings = sections.strings(endian, file, strings).ok()?;
+    let (mut needs_library, mut folders) = (false, Vec::new());
+    for entry in entries {
+        let text = || entry.string(endian, strings).map(OsStr::from_bytes).ok();
+        match entry.tag32(endian) {
+            Some(DT_NEEDED) if text()? == LIBRARY => needs_library = true,
+            Some(DT_RPATH | DT_RUNPATH) => folders.extend(split_paths(text()?)),
+            _ => {}
+        }
+    }
+    needs_library.then_some(folders)
 }

@@ -50,8 +50,9 @@ fn entry(call: &Call, implementation: Option<&String>) -> String {
     let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name).collect();
     let description = format!("&Call {{ name: {:?}, parameters: &{names:?} }}", call.name);
     let owner = owner(call, &parameters);
-    let full =
-        format!("{head} -> i32 {{ unsafe {{ enter({description}, {owner}, || {body}) }} }}\n");
+    let full = format!(
+        "#[inline(never)] {head} -> i32 {{ unsafe {{ enter({description}, {owner}, || {body}) }} }}\n"
+    );
     match call.name.as_str() {
         "MPI_Send" | "MPI_Recv" | "MPI_Isend" | "MPI_Irecv" => {
             with_express(call, &head, &full, &names)
@@ -72,7 +73,7 @@ fn with_express(call: &Call, head: &str, full: &str, names: &[&str]) -> String {
     let attempt = format!("express::{express}(express::Message {{ {message} }}, {rest})");
     let fallback = format!("{}(large, {})", call.entry(), names.join(", "));
     format!(
-        "#[inline] {head} -> i32 {{ use crate::boundary::express; #[inline(never)] {full} \
+        "#[inline] {head} -> i32 {{ use crate::boundary::express; {full} \
          unsafe {{ if {attempt} {{ 0 }} else {{ {fallback} }} }} }}\n"
     )
 }
