@@ -79,7 +79,12 @@ fn search_path_for_library(program: &Path) -> Option<Vec<PathBuf>> {
     let strings = sections.strings(endian, file, strings).ok()?;
     let (mut needs_library, mut folders) = (false, Vec::new());
     for entry in entries {
-        let text = || entry.string(endian, strings).map(OsStr::from_bytes).ok();
+        let text = || {
+            strings
+                .get(entry.val32(endian)?)
+                .map(OsStr::from_bytes)
+                .ok()
+        };
         match entry.tag32(endian) {
             Some(DT_NEEDED) if text()? == LIBRARY => needs_library = true,
             Some(DT_RPATH | DT_RUNPATH) => folders.extend(split_paths(text()?)),
