@@ -127,6 +127,8 @@ pub enum Sizes {
     Data,
     /// Those asked for that hold whole elements of `-red_data_type`.
     Reduction,
+    /// One element of `-red_data_type`.
+    OneReductionElement,
     Fixed(usize),
     /// It moves no data, and its table has no `#bytes` column.
     None,

@@ -121,6 +121,7 @@ impl Sweep<'_> {
         let sizes = match self.benchmark.sizes {
             Sizes::Data => whole(self.options.data_type.bytes()),
             Sizes::Reduction => whole(self.options.reduction_type.bytes()),
+            Sizes::OneReductionElement => vec![self.options.reduction_type.bytes()],
             Sizes::Fixed(bytes) => vec![bytes],
             Sizes::None => vec![0],
         };

@@ -6,6 +6,7 @@ mod io;
 mod mpi1;
 mod nbc;
 mod p2p;
+mod rma;
 
 use std::fmt::Write;
 
@@ -13,7 +14,7 @@ use crate::benchmark::{Benchmark, Suite};
 use crate::options::Options;
 
 /// A name that two suites share belongs to the earlier, unless `-suite` says otherwise.
-pub static ALL: &[Suite] = &[p2p::SUITE, mpi1::SUITE, nbc::SUITE, io::SUITE];
+pub static ALL: &[Suite] = &[p2p::SUITE, mpi1::SUITE, nbc::SUITE, rma::SUITE, io::SUITE];
 
 pub type Choice = (&'static Suite, &'static Benchmark);
 

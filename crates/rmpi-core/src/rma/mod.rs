@@ -14,6 +14,8 @@ mod passive;
 mod remote;
 mod server;
 mod setup;
+#[cfg(test)]
+mod tests;
 mod update;
 
 use std::sync::{Arc, Mutex};

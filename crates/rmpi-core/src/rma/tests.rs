@@ -1,0 +1,145 @@
+//! Random one-sided programs on the simulated network, against what they would do in one process.
+
+use fastrand::Rng;
+use rmpi_datatype::{Buffer, Builtin, BuiltinOp, Datatype};
+
+use super::*;
+use crate::simulation::{Simulation, seeds};
+
+const RANKS: usize = 4;
+/// Each origin has a stripe of every part for its puts and gets; all share the last for their sums.
+const STRIPE: usize = 5000;
+const ITEMS: usize = STRIPE * (RANKS + 1);
+const ITEM: Datatype = Datatype::builtin(Builtin::U8);
+
+struct Step {
+    target: usize,
+    first: usize,
+    stride: usize,
+    data: Vec<u8>,
+    sums: bool,
+}
+
+impl Step {
+    /// What `origin` does in `round`, which every rank can work out.
+    fn of(seed: u64, round: u64, origin: usize) -> Step {
+        let mut rng = Rng::with_seed(seed << 16 | round << 8 | origin as u64);
+        let (stride, sums) = (rng.usize(1..3), rng.bool());
+        let len = rng.choice([1, 4, 8, 100, STRIPE / stride - 8]).unwrap();
+        let first = STRIPE * if sums { RANKS } else { origin } + rng.usize(..8);
+        Step {
+            target: rng.usize(..RANKS),
+            first,
+            stride,
+            data: (0..len).map(|_| rng.u8(..)).collect(),
+            sums,
+        }
+    }
+
+    fn model(&self, parts: &mut [Vec<u8>]) {
+        let places = parts[self.target][self.first..]
+            .iter_mut()
+            .step_by(self.stride);
+        for (place, &item) in places.zip(&self.data) {
+            *place = if self.sums {
+                place.wrapping_add(item)
+            } else {
+                item
+            };
+        }
+    }
+
+    fn run(&self, window: &Window) -> Result<()> {
+        let datatype = &ITEM.vector(self.data.len(), 1, self.stride as isize)?;
+        let place = Place {
+            rank: Rank::at(self.target),
+            displacement: self.first as isize,
+            count: 1,
+            datatype,
+        };
+        let operand = &Buffer::from_vec(self.data.clone());
+        let update = Update::Combine {
+            op: BuiltinOp::Sum,
+            operand,
+        };
+        window.access(
+            if self.sums {
+                Access::Update {
+                    update,
+                    previous: None,
+                }
+            } else {
+                Access::Put(operand)
+            },
+            place,
+        )
+    }
+}
+
+/// Runs `step` in the kind of epoch that `round` picks. Afterwards it is complete on every rank.
+fn run_round(window: &Window, round: u64, step: &Step) -> Result<()> {
+    let (target, everyone) = (Rank::at(step.target), window.comm().group());
+    match round % 4 {
+        0 => window
+            .fence(true)
+            .and(step.run(window))
+            .and(window.fence(false))?,
+        1 => window
+            .lock(target, LockKind::Exclusive, Locking::Real)
+            .and(step.run(window))
+            .and(window.unlock(target))?,
+        2 => window
+            .lock_all(Locking::Real)
+            .and(step.run(window))
+            .and(window.unlock_all())?,
+        _ => {
+            window.post(everyone).and(window.start(everyone))?;
+            step.run(window).and(window.complete()).and(window.wait())?;
+        }
+    }
+    window.comm().run(&Collective::Barrier)
+}
+
+fn read_part(window: &Window, rank: usize) -> Result<Vec<u8>> {
+    let (rank, part) = (Rank::at(rank), Buffer::scratch(ITEMS, &ITEM));
+    window.lock(rank, LockKind::Shared, Locking::Real)?;
+    window
+        .request(
+            Access::Get(&part),
+            Place {
+                rank,
+                displacement: 0,
+                count: ITEMS,
+                datatype: &ITEM,
+            },
+        )?
+        .wait()?;
+    let bytes = part.to_vec();
+    window.unlock(rank)?;
+    window.comm().run(&Collective::Barrier).map(|()| bytes)
+}
+
+#[test]
+fn random_programs_agree_with_a_serial_model() {
+    for seed in seeds(24) {
+        let program = |runtime| -> Result<()> {
+            let world = Comm::world(runtime);
+            let me = world.rank().index();
+            let window = Window::new(&world, Memory::Created(Buffer::from_vec(vec![0; ITEMS])), 1)?;
+            let mut parts = vec![vec![0; ITEMS]; RANKS];
+            for round in 0..12 {
+                (0..RANKS).for_each(|origin| Step::of(seed, round, origin).model(&mut parts));
+                run_round(&window, round, &Step::of(seed, round, me))?;
+                let other = (me + round as usize) % RANKS;
+                assert!(
+                    read_part(&window, other)? == parts[other],
+                    "rank {other} after round {round}"
+                );
+            }
+            window.free()
+        };
+        Simulation::new(RANKS, seed)
+            .run_blocking(|runtime| program(runtime).unwrap())
+            .unwrap();
+    }
+}
