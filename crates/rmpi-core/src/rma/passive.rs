@@ -155,10 +155,7 @@ impl Window {
 
     #[cold]
     fn take_turn(&self) {
-        let runtime = self.comm.runtime();
-        if !runtime.progress() && runtime.is_crowded() {
-            std::thread::yield_now();
-        }
+        self.comm.runtime().progress();
     }
 
     /// Takes the lock that [`Window::lock_all`] left for the first access.

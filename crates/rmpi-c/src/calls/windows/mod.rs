@@ -140,7 +140,9 @@ pub fn win_shared_query(
     };
     size.set(mapped_bytes(part))?;
     disp_unit.set(part.unit)?;
-    baseptr.set_pointer(address_of(part))
+    // In one array even an empty part has a place; among separate parts it has none.
+    let is_nowhere = part.bytes == 0 && win.hints.get("alloc_shared_noncontig").is_some_and(|hint| hint == "true");
+    baseptr.set_pointer(if is_nowhere { 0 } else { address_of(part) })
 }
 
 pub fn win_free(place: Out<Win>) -> Result {
