@@ -1,20 +1,28 @@
 //! What an origin asks of a target's server, and the channels that carry it.
 //!
-//! A command is a header, the target's datatype, and the data if that is short. Longer data follows
-//! in a message of its own, and a reply comes back in another; both bear the header's tag. A reply
-//! without bytes says that this command or an earlier one named memory outside the window.
+//! Commands travel in batches: an [`Envelope`], then for each a header, the target's datatype if
+//! that is derived, and the data if that is short. The reply to a batch, if one is asked for, is one
+//! byte and then the commands' results in order. Long data and long results have messages of their
+//! own, with the command's tag. A reply without bytes says that a command named memory outside the
+//! window.
+
+use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-use rmpi_datatype::{Buffer, BuiltinOp, Datatype};
+use rmpi_datatype::{Buffer, Builtin, BuiltinOp, Datatype};
 
 use super::control::{Claim, LockKind};
 use crate::{Channel, Comm, Error, ErrorClass, Result, Tag};
 
-/// The tag of commands; data has all the others.
-pub(super) const COMMAND: Tag = Tag(0);
+/// The tag of batches. In a header it stands for no tag.
+pub(super) const BATCH: Tag = Tag(0);
 
-/// Data up to this size is copied into its command.
+/// Data and results up to this size travel in a batch and its reply.
 pub(super) const INLINE_BYTES: usize = 4096;
+/// A batch or its results pass this size only by their last command.
+pub(super) const FULL_BATCH_BYTES: usize = 4096;
+/// The room that a server keeps for a batch. Only a long datatype needs more.
+pub(super) const INBOX_BYTES: usize = 16 << 10;
 
 #[derive(Clone)]
 pub(super) struct Channels {
@@ -39,15 +47,17 @@ pub(super) enum Verb {
     GetAccumulate(BuiltinOp),
     /// Its data is the expected value and then the new one.
     CompareAndSwap,
-    Flush,
     Lock(Claim),
     Unlock(LockKind),
     Stop,
 }
 
 impl Verb {
-    pub fn has_reply(self) -> bool {
-        !matches!(self, Verb::Put | Verb::Accumulate(_) | Verb::Stop)
+    pub fn has_result(self) -> bool {
+        matches!(
+            self,
+            Verb::Get | Verb::GetAccumulate(_) | Verb::CompareAndSwap
+        )
     }
 
     fn encode(self) -> [u8; 4] {
@@ -58,10 +68,9 @@ impl Verb {
             Verb::Accumulate(op) => [2, op as u8, 0, 0],
             Verb::GetAccumulate(op) => [3, op as u8, 0, 0],
             Verb::CompareAndSwap => [4, 0, 0, 0],
-            Verb::Flush => [5, 0, 0, 0],
-            Verb::Lock(claim) => [6, exclusive(claim.kind), claim.overtakes.into(), 0],
-            Verb::Unlock(kind) => [7, exclusive(kind), 0, 0],
-            Verb::Stop => [8, 0, 0, 0],
+            Verb::Lock(claim) => [5, exclusive(claim.kind), claim.overtakes.into(), 0],
+            Verb::Unlock(kind) => [6, exclusive(kind), 0, 0],
+            Verb::Stop => [7, 0, 0, 0],
         }
     }
 
@@ -78,13 +87,22 @@ impl Verb {
             2 => Verb::Accumulate(op?),
             3 => Verb::GetAccumulate(op?),
             4 => Verb::CompareAndSwap,
-            5 => Verb::Flush,
-            6 => Verb::Lock(Claim::new(kind, overtakes == 1)),
-            7 => Verb::Unlock(kind),
-            8 => Verb::Stop,
+            5 => Verb::Lock(Claim::new(kind, overtakes == 1)),
+            6 => Verb::Unlock(kind),
+            7 => Verb::Stop,
             _ => return None,
         })
     }
+}
+
+/// The start of a batch.
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Envelope {
+    pub reply_tag: i32,
+    /// If set, the batch is too long for the inbox, and follows with this tag.
+    pub overflow_tag: i32,
+    pub overflow_bytes: usize,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -94,7 +112,8 @@ struct Header {
     tag: i32,
     offset: isize,
     count: usize,
-    datatype_bytes: usize,
+    /// A built-in type's number, or past those the length of the encoded type.
+    datatype: usize,
     data_bytes: usize,
 }
 
@@ -112,62 +131,80 @@ impl Items {
         count: 0,
         datatype: Datatype::BYTE,
     };
+
+    pub fn bytes(&self) -> usize {
+        self.count * self.datatype.size()
+    }
 }
 
 pub(super) struct Command {
     pub verb: Verb,
-    pub tag: Tag,
+    /// Set if the result has a reply of its own; long data needs it too.
+    pub tag: Option<Tag>,
     pub items: Items,
     pub data_bytes: usize,
 }
 
 impl Command {
-    pub fn data_follows(&self) -> bool {
-        self.data_bytes > INLINE_BYTES
+    /// The tag of the message with the data, unless that is in the batch.
+    pub fn data_tag(&self) -> Option<Tag> {
+        self.tag.filter(|_| self.data_bytes > INLINE_BYTES)
     }
 
-    pub fn encode(&self, data: &Buffer) -> Buffer {
-        let inline = if self.data_follows() {
-            0
-        } else {
-            self.data_bytes
-        };
-        let mut bytes = Vec::with_capacity(2 * size_of::<Header>() + inline);
-        bytes.resize(size_of::<Header>(), 0);
-        self.items.datatype.encode(&mut bytes);
+    pub fn encode(&self, data: &Buffer, batch: &mut Vec<u8>) {
+        let (start, end) = (batch.len(), batch.len() + size_of::<Header>());
+        batch.resize(end, 0);
+        let datatype = self.items.datatype.as_builtin().map_or_else(
+            || {
+                self.items.datatype.encode(batch);
+                Builtin::ALL.len() + batch.len() - end
+            },
+            |builtin| builtin as usize,
+        );
         let header = Header {
             verb: self.verb.encode(),
-            tag: self.tag.0,
+            tag: self.tag.unwrap_or(BATCH).0,
             offset: self.items.offset,
             count: self.items.count,
-            datatype_bytes: bytes.len() - size_of::<Header>(),
+            datatype,
             data_bytes: self.data_bytes,
         };
-        bytes[..size_of::<Header>()].copy_from_slice(bytemuck::bytes_of(&header));
-        data.pack_onto(0, inline, &mut bytes);
-        Buffer::from_vec(bytes)
+        batch[start..end].copy_from_slice(bytemuck::bytes_of(&header));
+        if self.data_tag().is_none() {
+            data.pack_onto(0, self.data_bytes, batch);
+        }
+    }
+}
+
+/// Takes a batch apart.
+pub(super) struct Reader<'a> {
+    batch: &'a Buffer,
+    unread: Range<usize>,
+}
+
+impl<'a> Reader<'a> {
+    /// The batch is the first `len` bytes of the buffer.
+    pub fn open(batch: &'a Buffer, len: usize) -> Result<(Envelope, Reader<'a>)> {
+        let mut reader = Reader {
+            batch,
+            unread: 0..len,
+        };
+        Ok((reader.value()?, reader))
     }
 
-    /// The command in the bytes of `message`, and the data that came with it.
-    pub fn decode(message: &Buffer) -> Result<(Command, Buffer)> {
-        let malformed = || Error::new(ErrorClass::Intern, "a one-sided command is malformed");
-        let rest = message
-            .bytes()
-            .checked_sub(size_of::<Header>())
-            .ok_or_else(malformed)?;
-        let mut header = Header::zeroed();
-        message.pack(0, bytemuck::bytes_of_mut(&mut header));
-        let inline = rest
-            .checked_sub(header.datatype_bytes)
-            .ok_or_else(malformed)?;
-        let datatype = Datatype::decode(
-            &mut &message
-                .slice(size_of::<Header>(), header.datatype_bytes)
-                .to_vec()[..],
-        )?;
+    /// The next command, and the data that came with it.
+    pub fn command(&mut self) -> Result<Option<(Command, Buffer)>> {
+        if self.unread.is_empty() {
+            return Ok(None);
+        }
+        let header: Header = self.value()?;
+        let datatype = match header.datatype.checked_sub(Builtin::ALL.len()) {
+            None => Datatype::builtin(Builtin::ALL[header.datatype]),
+            Some(len) => Datatype::decode(&mut &self.bytes(len)?.to_vec()[..])?,
+        };
         let command = Command {
             verb: Verb::decode(header.verb).ok_or_else(malformed)?,
-            tag: Tag(header.tag),
+            tag: Some(Tag(header.tag)).filter(|&tag| tag != BATCH),
             items: Items {
                 offset: header.offset,
                 count: header.count,
@@ -175,6 +212,37 @@ impl Command {
             },
             data_bytes: header.data_bytes,
         };
-        Ok((command, message.slice(message.bytes() - inline, inline)))
+        let data = match command.data_tag() {
+            None if command.data_bytes > 0 => self.bytes(command.data_bytes)?,
+            _ => Buffer::empty(),
+        };
+        Ok(Some((command, data)))
     }
+
+    fn value<T: Pod>(&mut self) -> Result<T> {
+        let mut value = T::zeroed();
+        self.batch.pack(
+            self.advance(size_of::<T>())?,
+            bytemuck::bytes_of_mut(&mut value),
+        );
+        Ok(value)
+    }
+
+    fn bytes(&mut self, len: usize) -> Result<Buffer> {
+        Ok(self.batch.slice(self.advance(len)?, len))
+    }
+
+    /// Skips `len` bytes, and returns where they begin.
+    fn advance(&mut self, len: usize) -> Result<usize> {
+        if len > self.unread.len() {
+            return Err(malformed());
+        }
+        self.unread.start += len;
+        Ok(self.unread.start - len)
+    }
+}
+
+#[cold]
+pub(super) fn malformed() -> Error {
+    Error::new(ErrorClass::Intern, "a one-sided command is malformed")
 }

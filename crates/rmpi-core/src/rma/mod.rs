@@ -9,6 +9,7 @@ mod active;
 mod command;
 mod control;
 mod epoch;
+mod ledger;
 mod memory;
 mod passive;
 mod remote;
@@ -30,7 +31,7 @@ pub use setup::Memory;
 use crate::{
     Collective, Comm, Error, ErrorClass, Exposure, Rank, Request, Result, Status, WindowKey,
 };
-use command::{Channels, Items, Verb};
+use command::{Channels, Items};
 use epoch::{Epochs, Hold, Shared};
 use memory::{Own, SharedControl};
 use remote::Remote;
@@ -233,7 +234,13 @@ impl Drop for Window {
 
 impl Service {
     async fn stop(self, comm: Comm) -> Result<Status> {
-        Remote::new(Channels::of(&comm), comm.rank(), WindowKey::default()).signal(Verb::Stop)?;
+        Remote::new(
+            Channels::of(&comm),
+            comm.rank(),
+            WindowKey::default(),
+            false,
+        )
+        .stop()?;
         self.server.await
     }
 }

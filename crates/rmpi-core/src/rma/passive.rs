@@ -1,12 +1,13 @@
 //! Epochs in which the target takes no part: locks and flushes.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
-use super::command::Verb;
 use super::control::{Claim, EpochLock, LockKind};
 use super::epoch::{Hold, Span, locked, out_of_order};
-use super::{Target, Window, remote};
+use super::remote::{self, Remote};
+use super::{Target, Window};
 use crate::{Error, Rank, Result};
 
 /// Whether a lock is really taken.
@@ -201,23 +202,16 @@ impl Window {
             Hold::Exclusive => Some(LockKind::Exclusive),
             _ => None,
         };
-        // The reply to an unlock command confirms all before it, which saves a flush.
-        let unlock =
-            |target: &Target, remote: &remote::Remote| match (target.control(), kind(target)) {
-                (None, Some(kind)) => remote.signal(Verb::Unlock(kind)),
-                _ => remote.confirm(),
-            };
         let remotes = || {
             targets
                 .iter()
                 .filter_map(|target| Some((target, target.remote()?)))
         };
-        let finish = || remote::finish(remotes().map(|(_, remote)| remote));
-        let mut outcome = finish();
-        outcome = remotes()
-            .map(|(target, remote)| unlock(target, remote))
-            .fold(outcome, Result::and);
-        outcome = outcome.and(finish());
+        let close = |(target, remote): (&Target, &Arc<Remote>)| {
+            remote.close(kind(target).filter(|_| target.control().is_none()))
+        };
+        let closed = remotes().map(close).fold(Ok(()), Result::and);
+        let outcome = closed.and(remote::finish(remotes().map(|(_, remote)| remote)));
         for target in targets {
             match target.control().zip(kind(target)) {
                 Some((control, kind)) => control.lock.release(kind),

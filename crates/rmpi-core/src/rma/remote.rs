@@ -1,184 +1,202 @@
-//! The origin's side of a target whose memory it cannot address: transfers where the transport has
-//! them, commands otherwise, and the record of what a flush must wait for.
+//! The origin's side of a target whose memory it cannot address: the choice between transfers and
+//! commands, and the waits that complete them.
 
-use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
 use rmpi_datatype::{Buffer, BuiltinOp, Datatype};
 
 use super::access::{Access, Update};
-use super::command::{COMMAND, Channels, Command, Items, Verb};
-use super::control::Claim;
+use super::command::{Channels, Items, Verb};
+use super::control::{Claim, LockKind};
+use super::epoch::locked;
+use super::ledger::{Issued, Ledger};
 use crate::{
-    Direction, Error, ErrorClass, Mode, Rank, Request, Result, Runtime, Status, Tag, WindowKey,
+    Direction, Error, ErrorClass, Peer, Rank, Request, Result, Runtime, Status, WindowKey,
 };
 
 /// Past this many unfinished operations to one target, a call waits for the older half.
 const MAX_UNFINISHED: usize = 1024;
+/// A neighbour that takes longer than this to answer, and a nanosecond for each byte, is not polling.
+const PROMPT: Duration = Duration::from_micros(200);
+/// How many puts and gets then bypass it, before commands are tried again.
+const BYPASSES: usize = 256;
 
 pub(super) struct Remote {
-    channels: Channels,
-    rank: Rank,
+    runtime: &'static Runtime,
+    peer: Peer,
     key: WindowKey,
     /// Cleared once a transfer has failed; commands then do its work.
     transfers_work: AtomicBool,
-    last_tag: AtomicU32,
+    neighbour: Option<Neighbour>,
     ledger: Mutex<Ledger>,
 }
 
+/// On this host a transfer is a system call. Commands are several times faster, but only while the
+/// target polls. The counts are hints, which threads may overwrite.
 #[derive(Default)]
-struct Ledger {
-    /// In the order they were issued.
-    unfinished: VecDeque<Issued>,
-    /// How many have left the front of `unfinished`.
-    finished: usize,
-    /// Whether a command was sent that no reply will vouch for.
-    unconfirmed: bool,
-    /// The first failure that nobody has been told of.
-    failure: Option<Error>,
+struct Neighbour {
+    bypasses: AtomicUsize,
+    bytes_since_wait: AtomicUsize,
 }
 
-/// The part of an operation that ends last at the origin.
-struct Issued {
-    request: Request,
-    is_reply: bool,
+impl Neighbour {
+    fn should_bypass(&self) -> bool {
+        let left = self.bypasses.load(Relaxed);
+        self.bypasses.store(left.saturating_sub(1), Relaxed);
+        left > 0
+    }
+
+    fn note_access(&self, bytes: usize) {
+        self.bytes_since_wait.store(
+            self.bytes_since_wait.load(Relaxed).saturating_add(bytes),
+            Relaxed,
+        );
+    }
+
+    fn time(&self, wait: impl FnOnce()) {
+        let (start, bytes) = (Instant::now(), self.bytes_since_wait.load(Relaxed));
+        self.bytes_since_wait.store(0, Relaxed);
+        wait();
+        if start.elapsed() > PROMPT + Duration::from_nanos(bytes as u64)
+            && self.bypasses.load(Relaxed) == 0
+        {
+            self.bypasses.store(BYPASSES, Relaxed);
+        }
+    }
 }
 
 impl Remote {
-    pub fn new(channels: Channels, rank: Rank, key: WindowKey) -> Arc<Remote> {
+    pub fn new(channels: Channels, rank: Rank, key: WindowKey, on_this_host: bool) -> Arc<Remote> {
         Arc::new(Remote {
-            channels,
-            rank,
+            runtime: channels.commands.runtime(),
+            peer: channels.commands.destinations().peer(rank.index()),
             key,
             transfers_work: true.into(),
-            last_tag: 0.into(),
-            ledger: Mutex::default(),
+            neighbour: on_this_host.then(Neighbour::default),
+            ledger: Mutex::new(Ledger::new(channels, rank)),
         })
     }
 
     pub fn access(self: &Arc<Self>, access: Access<'_>, items: Items) -> Result<()> {
-        let issued = self.issue(access, items)?;
-        self.record(issued);
+        let transfer = self.transfer(access, &items);
+        let mut ledger = self.ledger();
+        match transfer {
+            Some(transfer) => ledger.record(transfer.into()),
+            None => as_command(access, |verb, data| {
+                ledger.queue(verb, items, data, access.result())
+            })?,
+        }
+        let (issued, finished) = ledger.counts();
+        drop(ledger);
+        if issued - finished > MAX_UNFINISHED {
+            self.wait_for((issued - MAX_UNFINISHED / 2, finished));
+        }
         Ok(())
     }
 
     /// Like [`Remote::access`], with a request that ends when the buffers are free again.
     pub fn request(self: &Arc<Self>, access: Access<'_>, items: Items) -> Result<Request> {
-        let Issued { request, is_reply } = self.issue(access, items)?;
-        let (for_caller, completer) = self.runtime().manual_request();
-        let rank = self.rank;
-        let request = self.runtime().spawn_served(async move {
-            let outcome = judge(request.await, is_reply, rank);
+        let issued = match self.transfer(access, &items) {
+            Some(transfer) => transfer.into(),
+            None => self.command(access, items)?,
+        };
+        let (for_caller, completer) = self.runtime.manual_request();
+        let for_flush = self.runtime.spawn_served(async move {
+            let outcome = issued.end().await;
             completer.complete(outcome.clone());
             outcome
         });
-        self.record(Issued {
-            request,
-            is_reply: false,
-        });
+        self.ledger().record(for_flush.into());
         Ok(for_caller)
-    }
-
-    /// Sends a command that moves no data. [`Remote::finish`] waits for its reply.
-    pub fn signal(&self, verb: Verb) -> Result<()> {
-        self.signal_in(&mut self.ledger(), verb)
     }
 
     /// Returns once the target's server has granted the lock.
     pub fn lock(&self, claim: Claim) -> Result<()> {
-        self.signal(Verb::Lock(claim))?;
-        self.finish().map_err(|error| match error.class() {
-            ErrorClass::RmaRange => Error::new(
-                ErrorClass::ProcFailed,
-                format!(
-                    "rank {}'s lock may be held by a rank that is lost",
-                    self.rank
+        let mut ledger = self.ledger();
+        let reply = ledger.acknowledgement();
+        let issued = ledger.send_now(
+            Verb::Lock(claim),
+            Items::NONE,
+            &Buffer::empty(),
+            Some(&reply),
+        )?;
+        drop(ledger);
+        self.runtime
+            .block_on(issued.end())
+            .map(drop)
+            .map_err(|error| match error.class() {
+                ErrorClass::RmaRange => Error::new(
+                    ErrorClass::ProcFailed,
+                    format!(
+                        "the lock of {} may be held by a rank that is lost",
+                        self.peer
+                    ),
                 ),
-            ),
-            _ => error,
+                _ => error,
+            })
+    }
+
+    /// Ends an epoch, with the release of a lock that the target's server keeps. [`Remote::finish`]
+    /// then waits for the one reply that confirms everything.
+    pub fn close(&self, lock: Option<LockKind>) -> Result<()> {
+        // Transfers and long results use the target's memory until they have ended here.
+        let counts = self.ledger().counts();
+        self.wait_for(counts);
+        let mut ledger = self.ledger();
+        if let Some(kind) = lock {
+            ledger.queue(Verb::Unlock(kind), Items::NONE, &Buffer::empty(), None)?;
+        }
+        ledger.confirm()
+    }
+
+    /// Tells the target's server to end.
+    pub fn stop(&self) -> Result<()> {
+        self.ledger()
+            .send_now(Verb::Stop, Items::NONE, &Buffer::empty(), None)
+            .map(drop)
+    }
+
+    /// Sends what is queued, and waits until all that was issued so far has ended at the origin.
+    pub fn finish(&self) -> Result<()> {
+        let mut ledger = self.ledger();
+        let (sent, counts) = (ledger.dispatch(), ledger.counts());
+        drop(ledger);
+        self.wait_for(counts);
+        self.ledger().failure.take().map_or(sent, Err)
+    }
+
+    fn command(&self, access: Access<'_>, items: Items) -> Result<Issued> {
+        as_command(access, |verb, data| {
+            self.ledger().send_now(verb, items, data, access.result())
         })
     }
 
-    /// Asks the target to confirm the commands that no reply vouches for, if there are any.
-    pub fn confirm(&self) -> Result<()> {
-        let mut ledger = self.ledger();
-        if ledger.unconfirmed {
-            self.signal_in(&mut ledger, Verb::Flush)
-        } else {
-            Ok(())
-        }
-    }
-
-    /// Waits until all that was issued so far has ended at the origin.
-    pub fn finish(&self) -> Result<()> {
-        self.wait_for_all_but(0);
-        self.ledger().failure.take().map_or(Ok(()), Err)
-    }
-
-    fn issue(self: &Arc<Self>, access: Access<'_>, items: Items) -> Result<Issued> {
-        let both;
-        let (verb, data) = match access {
-            Access::Put(from) => (Verb::Put, from),
-            Access::Get(_) => (Verb::Get, &Buffer::empty()),
-            Access::Update {
-                update: Update::Combine { op, operand },
-                previous,
-            } => {
-                let verb = if previous.is_some() {
-                    Verb::GetAccumulate(op)
-                } else {
-                    Verb::Accumulate(op)
-                };
-                (
-                    verb,
-                    if op == BuiltinOp::NoOp {
-                        &Buffer::empty()
-                    } else {
-                        operand
-                    },
-                )
-            }
-            Access::Update {
-                update: Update::CompareAndSwap { expected, new },
-                ..
-            } => {
-                both = Buffer::from_vec([expected.to_vec(), new.to_vec()].concat());
-                (Verb::CompareAndSwap, &both)
-            }
-        };
-        match self.transfer(access, &items) {
-            Some(request) => Ok(Issued {
-                request,
-                is_reply: false,
-            }),
-            None => self.command(&mut self.ledger(), verb, items, data, access.result()),
-        }
-    }
-
-    /// Starts a put or get as one transfer, if both ends are contiguous and the transport can.
+    /// Starts a put or get as one transfer, if both ends are contiguous and that is the better way.
     fn transfer(self: &Arc<Self>, access: Access<'_>, items: &Items) -> Option<Request> {
-        let room = items.count * items.datatype.size();
-        let (direction, local) = match access {
-            Access::Put(from) => (Direction::Put, from.as_bytes()?),
-            Access::Get(into) => (Direction::Get, into.reinterpreted(room, &Datatype::BYTE)?),
-            Access::Update { .. } => return None,
-        };
+        if let Some(neighbour) = &self.neighbour {
+            neighbour.note_access(items.bytes());
+            neighbour.should_bypass().then_some(())?;
+        }
         if !items.datatype.is_contiguous(items.count) || !self.transfers_work.load(Relaxed) {
             return None;
         }
+        let (direction, local) = match access {
+            Access::Put(from) => (Direction::Put, from.as_bytes()?),
+            Access::Get(into) => (
+                Direction::Get,
+                into.reinterpreted(items.bytes(), &Datatype::BYTE)?,
+            ),
+            Access::Update { .. } => return None,
+        };
         let offset = items.offset + items.datatype.true_lower_bound();
-        let peer = self
-            .channels
-            .commands
-            .destinations()
-            .peer(self.rank.index());
         let transfer =
-            self.runtime()
-                .transfer(peer, direction, &local, &self.key, offset as u64)?;
+            self.runtime
+                .transfer(self.peer, direction, &local, &self.key, offset as u64)?;
         let remote = self.clone();
-        Some(self.runtime().spawn(async move {
+        Some(self.runtime.spawn(async move {
             if transfer.await.is_ok() {
                 return Ok(Status::EMPTY);
             }
@@ -188,7 +206,7 @@ impl Remote {
             } else {
                 Access::Get(&local)
             };
-            let again = remote.issue(
+            let again = remote.command(
                 access,
                 Items {
                     offset,
@@ -196,96 +214,58 @@ impl Remote {
                     datatype: Datatype::BYTE,
                 },
             )?;
-            judge(again.request.await, again.is_reply, remote.rank)
+            again.end().await
         }))
     }
 
-    fn signal_in(&self, ledger: &mut Ledger, verb: Verb) -> Result<()> {
-        let issued = self.command(ledger, verb, Items::NONE, &Buffer::empty(), None)?;
-        ledger.unconfirmed = false;
-        ledger.unfinished.push_back(issued);
-        Ok(())
-    }
-
-    fn command(
-        &self,
-        ledger: &mut Ledger,
-        verb: Verb,
-        items: Items,
-        data: &Buffer,
-        result: Option<&Buffer>,
-    ) -> Result<Issued> {
-        let tag = Tag((self.last_tag.fetch_add(1, Relaxed) % Tag::MAX.0 as u32 + 1) as i32);
-        let command = Command {
-            verb,
-            tag,
-            items,
-            data_bytes: data.bytes(),
-        };
-        let Channels { commands, replies } = &self.channels;
-        let mut request =
-            commands.isend(&command.encode(data), self.rank, COMMAND, Mode::Standard)?;
-        if command.data_follows() {
-            request = commands.isend(data, self.rank, tag, Mode::Standard)?;
+    /// Waits until `goal` operations have ended. Other threads may issue and wait meanwhile, so
+    /// operations are counted and not held.
+    fn wait_for(&self, (goal, finished): (usize, usize)) {
+        let wait = || self.runtime.wait_until(|| self.ledger().retire() >= goal);
+        match &self.neighbour {
+            _ if finished >= goal => {}
+            Some(neighbour) => neighbour.time(wait),
+            None => wait(),
         }
-        if !verb.has_reply() {
-            ledger.unconfirmed = true;
-            return Ok(Issued {
-                request,
-                is_reply: false,
-            });
-        }
-        let room = result
-            .cloned()
-            .unwrap_or_else(|| Buffer::scratch(1, &Datatype::BYTE));
-        let reply = replies.irecv(&room, self.rank, tag)?;
-        Ok(Issued {
-            request: reply,
-            is_reply: true,
-        })
-    }
-
-    fn record(&self, issued: Issued) {
-        let mut ledger = self.ledger();
-        ledger.unfinished.push_back(issued);
-        if ledger.unfinished.len() > MAX_UNFINISHED {
-            drop(ledger);
-            self.wait_for_all_but(MAX_UNFINISHED / 2);
-        }
-    }
-
-    /// Other threads may issue and wait meanwhile, so operations are counted and not held.
-    fn wait_for_all_but(&self, newest: usize) {
-        let ledger = self.ledger();
-        let (finished, goal) = (
-            ledger.finished,
-            ledger.finished + ledger.unfinished.len().saturating_sub(newest),
-        );
-        drop(ledger);
-        if finished < goal {
-            self.runtime().wait_until(|| self.retire() >= goal);
-        }
-    }
-
-    fn retire(&self) -> usize {
-        let mut ledger = self.ledger();
-        while let Some(oldest) = ledger.unfinished.front_mut()
-            && let Some(outcome) = oldest.request.take()
-        {
-            let failure = judge(outcome, oldest.is_reply, self.rank).err();
-            ledger.failure = ledger.failure.take().or(failure);
-            ledger.unfinished.pop_front();
-            ledger.finished += 1;
-        }
-        ledger.finished
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.ledger)
     }
+}
 
-    fn runtime(&self) -> &'static Runtime {
-        self.channels.commands.runtime()
+/// Calls `send` with the verb and the data of the command for `access`.
+fn as_command<T>(access: Access<'_>, send: impl FnOnce(Verb, &Buffer) -> T) -> T {
+    match access {
+        Access::Put(from) => send(Verb::Put, from),
+        Access::Get(_) => send(Verb::Get, &Buffer::empty()),
+        Access::Update {
+            update: Update::Combine { op, operand },
+            previous,
+        } => {
+            let verb = if previous.is_some() {
+                Verb::GetAccumulate(op)
+            } else {
+                Verb::Accumulate(op)
+            };
+            let ignored = Buffer::empty();
+            send(
+                verb,
+                if op == BuiltinOp::NoOp {
+                    &ignored
+                } else {
+                    operand
+                },
+            )
+        }
+        Access::Update {
+            update: Update::CompareAndSwap { expected, new },
+            ..
+        } => {
+            let mut both = expected.to_vec();
+            new.pack_onto(0, new.bytes(), &mut both);
+            send(Verb::CompareAndSwap, &Buffer::from_vec(both))
+        }
     }
 }
 
@@ -298,11 +278,12 @@ pub(super) fn finish<'a>(remotes: impl Iterator<Item = &'a Arc<Remote>>) -> Resu
 }
 
 /// Completes at the targets too all that was issued to `remotes`, with one round trip for them all.
+#[inline]
 pub(super) fn flush<'a>(remotes: impl Iterator<Item = &'a Arc<Remote>> + Clone) -> Result<()> {
     let confirm = || {
         remotes
             .clone()
-            .map(|remote| remote.confirm())
+            .map(|remote| remote.ledger().confirm())
             .fold(Ok(()), Result::and)
     };
     let outcome = confirm().and(finish(remotes.clone()));
@@ -315,14 +296,4 @@ pub(super) fn flush<'a>(remotes: impl Iterator<Item = &'a Arc<Remote>> + Clone) 
     } else {
         outcome
     }
-}
-
-fn judge(outcome: Result<Status>, is_reply: bool, target: Rank) -> Result<Status> {
-    if outcome?.bytes == 0 && is_reply {
-        let message = format!(
-            "a one-sided call named memory that rank {target} has not attached to the window"
-        );
-        return Err(Error::new(ErrorClass::RmaRange, message));
-    }
-    Ok(Status::EMPTY)
 }

@@ -3,14 +3,15 @@
 //! It takes commands one at a time, in each origin's order. That orders accumulates, and makes any
 //! reply proof that the origin's earlier commands are done.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use rmpi_datatype::{Buffer, Datatype};
 
 use super::access::{Access, Place, Update};
-use super::command::{COMMAND, Channels, Command, INLINE_BYTES, Verb};
+use super::command::{
+    BATCH, Channels, Command, INBOX_BYTES, INLINE_BYTES, Reader, Verb, malformed,
+};
 use super::control::Claim;
 use super::memory::Own;
 use crate::{ErrorClass, Mode, Rank, Result, Status, Tag};
@@ -18,8 +19,14 @@ use crate::{ErrorClass, Mode, Rank, Result, Status, Tag};
 pub(super) struct Server {
     channels: Channels,
     own: Arc<Own>,
+    /// The results so far of the batch at hand.
+    results: Vec<u8>,
+    /// Room for one short result.
+    stage: Buffer,
+    /// The reply that has no results.
+    acknowledgement: Buffer,
     /// The origins that have yet to hear that a command of theirs was refused.
-    refused: HashSet<Rank>,
+    refused: Vec<Rank>,
 }
 
 impl Server {
@@ -27,19 +34,22 @@ impl Server {
         Server {
             channels,
             own,
-            refused: HashSet::new(),
+            results: Vec::new(),
+            stage: room(INLINE_BYTES),
+            acknowledgement: room(1),
+            refused: Vec::new(),
         }
     }
 
     /// Ends on [`Verb::Stop`]. A lost rank does not stop the service of the others.
     pub async fn run(mut self) -> Result<Status> {
-        let inbox = Buffer::scratch(2 * INLINE_BYTES, &Datatype::BYTE);
+        let inbox = room(INBOX_BYTES);
         let (runtime, context) = (
             self.channels.commands.runtime(),
             self.channels.commands.context(),
         );
         loop {
-            match self.serve_next(&inbox).await {
+            match self.serve_batch(&inbox).await {
                 Ok(ControlFlow::Continue(())) => {}
                 Ok(ControlFlow::Break(())) => return Ok(Status::EMPTY),
                 Err(error) if error.class() == ErrorClass::ProcFailed => {
@@ -50,37 +60,57 @@ impl Server {
         }
     }
 
-    async fn serve_next(&mut self, inbox: &Buffer) -> Result<ControlFlow<()>> {
-        let message = self.channels.commands.message(Rank::ANY, COMMAND).await?;
-        let Status { source, bytes, .. } = message.status();
-        let room = if bytes <= inbox.bytes() {
-            inbox.slice(0, bytes)
-        } else {
-            Buffer::scratch(bytes, &Datatype::BYTE)
-        };
-        message.receive(&room).await?;
-        let (command, inline) = Command::decode(&room)?;
-        match command.verb {
-            Verb::Stop => return Ok(ControlFlow::Break(())),
-            Verb::Lock(claim) => self.grant(claim, source, command.tag),
-            Verb::Unlock(kind) => {
-                self.own.control.lock.release(kind);
-                self.reply(&acknowledgement(), source, command.tag)?;
+    async fn serve_batch(&mut self, inbox: &Buffer) -> Result<ControlFlow<()>> {
+        let Status {
+            source: origin,
+            bytes,
+            ..
+        } = self
+            .channels
+            .commands
+            .irecv(inbox, Rank::ANY, BATCH)?
+            .await?;
+        let overflow;
+        let (envelope, mut batch) = Reader::open(inbox, bytes)?;
+        if Tag(envelope.overflow_tag) != BATCH {
+            overflow = room(envelope.overflow_bytes);
+            self.receive(&overflow, origin, Tag(envelope.overflow_tag))
+                .await?;
+            batch = Reader::open(&overflow, overflow.bytes())?.1;
+        }
+        self.results.clear();
+        while let Some((command, data)) = batch.command()? {
+            match (command.verb, command.data_tag()) {
+                (Verb::Stop, _) => return Ok(ControlFlow::Break(())),
+                (Verb::Lock(claim), _) => {
+                    self.grant(claim, origin, command.tag.ok_or_else(malformed)?)
+                }
+                (Verb::Unlock(kind), _) => self.own.control.lock.release(kind),
+                (_, None) => self.access(&command, &data, origin)?,
+                (_, Some(tag)) => self.access_with_long_data(&command, origin, tag).await?,
             }
-            Verb::Flush => self.reply(&acknowledgement(), source, command.tag)?,
-            _ => self.access(&command, inline, source).await?,
+        }
+        if Tag(envelope.reply_tag) != BATCH {
+            let reply = match self.results.is_empty() {
+                true => self.acknowledgement.clone(),
+                false => Buffer::from_vec([&[0], &self.results[..]].concat()),
+            };
+            self.reply(&reply, origin, Tag(envelope.reply_tag))?;
         }
         Ok(ControlFlow::Continue(()))
     }
 
     /// Replies once the lock is the origin's, in a task of its own since the holder needs this one.
     fn grant(&self, claim: Claim, origin: Rank, tag: Tag) {
-        let (replies, own) = (self.channels.replies.clone(), self.own.clone());
-        let runtime = replies.runtime();
-        drop(runtime.spawn_served(async move {
+        let (replies, own, granted) = (
+            self.channels.replies.clone(),
+            self.own.clone(),
+            self.acknowledgement.clone(),
+        );
+        drop(replies.runtime().spawn_served(async move {
             let held = own.control.lock.acquire(claim, &replies).await;
             let reply = if held.is_ok() {
-                acknowledgement()
+                granted
             } else {
                 Buffer::empty()
             };
@@ -88,60 +118,72 @@ impl Server {
         }));
     }
 
-    async fn access(&mut self, command: &Command, mut data: Buffer, origin: Rank) -> Result<()> {
-        let place = self.own.buffer(&command.items);
-        if command.data_follows() {
-            if let (Verb::Put, Some(place)) = (command.verb, &place) {
-                return self
-                    .channels
-                    .commands
-                    .irecv(place, origin, command.tag)?
-                    .await
-                    .map(drop);
-            }
-            data = Buffer::scratch(command.data_bytes, &Datatype::BYTE);
-            self.channels
-                .commands
-                .irecv(&data, origin, command.tag)?
-                .await?;
+    async fn access_with_long_data(
+        &mut self,
+        command: &Command,
+        origin: Rank,
+        tag: Tag,
+    ) -> Result<()> {
+        if let (Verb::Put, Some(place)) = (command.verb, self.own.buffer(&command.items)) {
+            return self.receive(&place, origin, tag).await;
         }
-        let result = place.and_then(|place| self.perform(command.verb, &data, place, origin));
-        if result.is_none() {
-            self.refused.insert(origin);
+        let data = room(command.data_bytes);
+        self.receive(&data, origin, tag).await?;
+        self.access(command, &data, origin)
+    }
+
+    fn access(&mut self, command: &Command, data: &Buffer, origin: Rank) -> Result<()> {
+        let result = self
+            .own
+            .buffer(&command.items)
+            .and_then(|place| self.perform(command, data, place, origin));
+        if result.is_none() && !self.refused.contains(&origin) {
+            self.refused.push(origin);
         }
-        if command.verb.has_reply() {
-            self.reply(&result.unwrap_or_else(Buffer::empty), origin, command.tag)?;
+        let result = result.unwrap_or_else(Buffer::empty);
+        match command.tag {
+            _ if !command.verb.has_result() => {}
+            Some(tag) => self.reply(&result, origin, tag)?,
+            None => result.pack_onto(0, result.bytes(), &mut self.results),
         }
         Ok(())
     }
 
-    /// What to reply with, or `None` if the command does not fit its place.
-    fn perform(&self, verb: Verb, data: &Buffer, place: Buffer, origin: Rank) -> Option<Buffer> {
+    /// The result, or `None` if the command does not fit its place.
+    fn perform(
+        &self,
+        command: &Command,
+        data: &Buffer,
+        place: Buffer,
+        origin: Rank,
+    ) -> Option<Buffer> {
         let update = |update: Update<'_>| {
-            let previous = verb
-                .has_reply()
-                .then(|| Buffer::scratch(place.bytes(), &Datatype::BYTE));
             let items = Place {
                 rank: origin,
                 displacement: 0,
                 count: place.count(),
                 datatype: place.datatype(),
             };
-            let count = Access::Update {
+            Access::Update {
                 update,
                 previous: None,
             }
             .check(items)
-            .ok()?;
+            .ok()
+            .filter(|&count| count == place.count())?;
+            let previous = command.verb.has_result().then(|| match command.tag {
+                None if place.bytes() <= self.stage.bytes() => self.stage.slice(0, place.bytes()),
+                _ => room(place.bytes()),
+            });
             update.apply(
                 &self.own.control.gate,
                 origin.index(),
-                &place.slice(0, count),
+                &place,
                 previous.as_ref(),
             );
             Some(previous.unwrap_or_else(Buffer::empty))
         };
-        match verb {
+        match command.verb {
             Verb::Accumulate(op) | Verb::GetAccumulate(op) => {
                 update(Update::Combine { op, operand: data })
             }
@@ -160,12 +202,17 @@ impl Server {
         }
     }
 
+    async fn receive(&self, into: &Buffer, origin: Rank, tag: Tag) -> Result<()> {
+        self.channels
+            .commands
+            .irecv(into, origin, tag)?
+            .await
+            .map(drop)
+    }
+
     fn reply(&mut self, data: &Buffer, origin: Rank, tag: Tag) -> Result<()> {
-        let data = if self.refused.remove(&origin) {
-            &Buffer::empty()
-        } else {
-            data
-        };
+        let was_refused = self.refused.extract_if(.., |rank| *rank == origin).count() > 0;
+        let data = if was_refused { &Buffer::empty() } else { data };
         self.channels
             .replies
             .isend(data, origin, tag, Mode::Standard)
@@ -173,6 +220,6 @@ impl Server {
     }
 }
 
-fn acknowledgement() -> Buffer {
-    Buffer::from_vec(vec![1])
+fn room(bytes: usize) -> Buffer {
+    Buffer::scratch(bytes, &Datatype::BYTE)
 }

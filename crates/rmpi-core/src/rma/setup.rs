@@ -216,7 +216,12 @@ impl Window {
                     control: control.clone(),
                 },
                 near => Route::Remote {
-                    remote: Remote::new(channels.clone(), Rank::at(rank), keys[rank]),
+                    remote: Remote::new(
+                        channels.clone(),
+                        Rank::at(rank),
+                        keys[rank],
+                        near.is_some(),
+                    ),
                     control: near.map(|it| it.control.clone()),
                 },
             };

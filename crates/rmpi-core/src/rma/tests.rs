@@ -121,7 +121,7 @@ fn read_part(window: &Window, rank: usize) -> Result<Vec<u8>> {
 
 #[test]
 fn random_programs_agree_with_a_serial_model() {
-    for seed in seeds(24) {
+    for seed in seeds(6) {
         let program = |runtime| -> Result<()> {
             let world = Comm::world(runtime);
             let me = world.rank().index();

@@ -7,6 +7,7 @@
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -17,9 +18,10 @@ use rustix::process::{Resource, getrlimit};
 
 use super::segment::{FileAddress, Segment, Ticket, memory_file, whole_grains};
 
-/// Smaller allocations come from the heap: messages that small are copied through the ring anyway.
-const SHARED_FROM: usize = 32 << 10;
-const HEAP_ALIGNMENT: usize = 64;
+/// Smaller allocations are pieces of a slab, so that a window over one can be mapped too.
+const OWN_MAPPING_FROM: usize = 32 << 10;
+const SLAB_BYTES: usize = 256 << 10;
+const ALIGNMENT: usize = 64;
 /// Sparse, and mapped only where it is used.
 const ARENA_BYTES: usize = 1 << 46;
 
@@ -48,6 +50,8 @@ pub(super) struct Arena {
     pub address: FileAddress,
     used: AtomicBool,
     ledger: Mutex<Ledger>,
+    /// The addresses of free pieces, by their size, a power of two. Slabs are never given back.
+    pieces: Mutex<BTreeMap<usize, Vec<usize>>>,
 }
 
 impl Arena {
@@ -68,6 +72,7 @@ impl Arena {
                 address,
                 used: AtomicBool::new(false),
                 ledger: Mutex::default(),
+                pieces: Mutex::default(),
             })
         };
         ARENA.get_or_init(create).as_ref()
@@ -88,6 +93,25 @@ impl Arena {
             .insert(segment.base().addr(), Extent { offset, len });
         self.used.store(true, Relaxed);
         Ok(segment)
+    }
+
+    fn allocate_piece(&self, size: usize) -> Option<NonNull<u8>> {
+        let mut pieces = self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
+        let free = pieces.entry(size).or_default();
+        if free.is_empty() {
+            let slab = ManuallyDrop::new(self.allocate(SLAB_BYTES).ok()?);
+            let start = slab.base().expose_provenance();
+            free.extend((start..start + SLAB_BYTES).step_by(size).rev());
+        }
+        let piece = NonNull::new(std::ptr::with_exposed_provenance_mut::<u8>(free.pop()?))?;
+        // SAFETY: the piece lies in a slab that stays mapped, and nobody else has it.
+        unsafe { piece.write_bytes(0, size) };
+        Some(piece)
+    }
+
+    fn free_piece(&self, piece: NonNull<u8>, size: usize) {
+        let mut pieces = self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
+        pieces.entry(size).or_default().push(piece.addr().get());
     }
 
     fn free(&self, address: usize) {
@@ -119,6 +143,7 @@ pub struct Allocation {
 
 enum Memory {
     Shared(Segment),
+    Piece(NonNull<u8>, usize),
     Heap(NonNull<u8>, Layout),
 }
 
@@ -129,16 +154,18 @@ unsafe impl Sync for Allocation {}
 
 impl Allocation {
     pub fn new(bytes: usize) -> Result<Self, OutOfMemory> {
-        if bytes >= SHARED_FROM
-            && let Some(Ok(segment)) = Arena::get().map(|arena| arena.allocate(bytes))
-        {
-            return Ok(Self {
-                len: bytes,
-                memory: Memory::Shared(segment),
-            });
+        let shared = |arena: &Arena| match bytes {
+            OWN_MAPPING_FROM.. => arena.allocate(bytes).ok().map(Memory::Shared),
+            _ => {
+                let size = bytes.max(ALIGNMENT).next_power_of_two();
+                Some(Memory::Piece(arena.allocate_piece(size)?, size))
+            }
+        };
+        if let Some(memory) = Arena::get().and_then(shared) {
+            return Ok(Self { len: bytes, memory });
         }
-        let layout = Layout::from_size_align(bytes.max(1), HEAP_ALIGNMENT)
-            .map_err(|_| OutOfMemory(bytes))?;
+        let layout =
+            Layout::from_size_align(bytes.max(1), ALIGNMENT).map_err(|_| OutOfMemory(bytes))?;
         // SAFETY: the layout's size is not zero.
         let base =
             NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or(OutOfMemory(bytes))?;
@@ -152,7 +179,7 @@ impl Allocation {
     pub fn base(&self) -> *mut u8 {
         match &self.memory {
             Memory::Shared(segment) => segment.base(),
-            Memory::Heap(base, _) => base.as_ptr(),
+            Memory::Piece(base, _) | Memory::Heap(base, _) => base.as_ptr(),
         }
     }
 
@@ -185,6 +212,9 @@ impl Drop for Allocation {
             Memory::Shared(segment) => Arena::get()
                 .into_iter()
                 .for_each(|arena| arena.free(segment.base().addr())),
+            Memory::Piece(piece, size) => Arena::get()
+                .into_iter()
+                .for_each(|arena| arena.free_piece(*piece, *size)),
             // SAFETY: it was allocated with this layout.
             Memory::Heap(base, layout) => unsafe { alloc::dealloc(base.as_ptr(), *layout) },
         }
@@ -209,6 +239,22 @@ mod tests {
                 assert_eq!(view.base().add(within).read_volatile(), 9);
             }
             assert!(Allocation::locate(inside, 100_000).is_none());
+        }
+    }
+
+    #[test]
+    fn small_allocations_can_be_mapped_lie_apart_and_come_zeroed_each_time() {
+        for _ in 0..2 {
+            for allocation in [(); 3].map(|()| Allocation::new(100).unwrap()) {
+                let (ticket, within) = Allocation::locate(allocation.base(), 100).unwrap();
+                let view = Segment::attach(&ticket).unwrap();
+                // SAFETY: both addresses are within their mappings.
+                unsafe {
+                    assert_eq!(allocation.base().read_volatile(), 0);
+                    allocation.base().write_bytes(9, 100);
+                    assert_eq!(view.base().add(within + 99).read_volatile(), 9);
+                }
+            }
         }
     }
 

@@ -72,6 +72,13 @@ fn data_moves_in_every_kind_of_epoch(world: &Communicator) -> Result<()> {
                 back.map(|item| 2 * item)
             );
             assert_eq!(epoch.swap(5, (right, 0))?, 2 * mine[0]);
+            // A datatype too long for the server's inbox.
+            let scattered =
+                Shape::indexed((0..2000).map(|block| 100 + 3 * block..101 + 3 * block))?;
+            let mut far = vec![0; 2000];
+            epoch.flush(right)?;
+            epoch.read(&mut far, (right, &scattered))?;
+            assert_eq!(far[1999], 2 * mine[100 + 3 * 1999]);
             epoch.rput(vec![6, 7], (right, 1))?.wait()?;
             epoch.flush(right)?;
             assert_eq!(
