@@ -11,7 +11,9 @@ drop() {
 table inet lab {
   chain input {
     type filter hook input priority 0
-    iif eth0 tcp sport != 22 tcp dport != 22 $2 drop
+    tcp sport 22 accept
+    tcp dport 22 accept
+    iif eth0 meta l4proto tcp $2 drop
   }
 }
 END

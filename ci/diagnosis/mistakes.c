@@ -108,7 +108,14 @@ static void leftover_message(void) {
 
 static void slow(void) {
   if (rank == 0) sleep(PATIENCE_SECONDS);
-  MPI_Barrier(WORLD); // slow
+  MPI_Barrier(WORLD);
+}
+
+/* Rank 0 is busy until the file "release" appears. */
+static void busy(void) {
+  if (rank == 0) fputs("ready\n", stderr);
+  while (rank == 0 && access("release", F_OK)) usleep(10000);
+  MPI_Barrier(WORLD); // busy
 }
 
 /* Rank 0 gives up on a message that never comes, and then frees the others. */
@@ -152,7 +159,7 @@ int main(int argc, char **argv) {
       CASE(wrong_communicator), CASE(missing_send), CASE(skipped_barrier), CASE(other_collective),
       CASE(other_root), CASE(other_operation), CASE(other_size), CASE(other_type),
       CASE(relies_on_buffering), CASE(changed_buffer), CASE(leftover_request), CASE(leftover_message),
-      CASE(slow), CASE(polling), CASE(helper_thread), CASE(halo)};
+      CASE(slow), CASE(busy), CASE(polling), CASE(helper_thread), CASE(halo)};
   int provided;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
   MPI_Comm_rank(WORLD, &rank);

@@ -92,22 +92,23 @@ def check_report(program: Program, case: Case) -> None:
     status, report = program.run(case.flags, case.name)
     title = f"{case.name} of {program.source.name} {case.flags}"
     require(status == case.status, f"{title} gave status {status}", report)
-    require(status != 0 or not report, f"{title} was accused", report)
+    require(status != 0 or not re.search("deadlock|check", report), f"{title} was accused", report)
     for saying in case.says + ["deadlock"] * (status == DEADLOCK):
         pattern = program.pattern(saying, case.name)
         require(re.search(pattern, report), f"{title} does not say {pattern!r}", report)
 
 
 def check_sigquit(program: Program) -> None:
-    log = Path(f"sigquit{program.source.suffix}.log")
-    pattern = program.pattern("rank 0: computing.*\n  ranks 1-2: in .*HERE", "slow")
+    log, release = Path("sigquit.log"), Path("release")
+    release.unlink(missing_ok=True)
+    pattern = program.pattern("rank 0: computing.*\n  ranks 1-2: in .*HERE", "busy")
     with log.open("w") as errors:
-        # The launcher names its ranks' transports once they have joined and begun to talk.
-        job = subprocess.Popen(program.command("-v", "slow"), stderr=errors)
+        job = subprocess.Popen(program.command(f"--timeout {SECONDS_PER_JOB}", "busy"), stderr=errors)
         while job.poll() is None and not re.search(pattern, log.read_text()):
-            if "->" in log.read_text():
+            if "ready" in log.read_text():
                 job.send_signal(signal.SIGQUIT)
             time.sleep(0.3)
+    release.touch()
     require(re.search(pattern, log.read_text()), "SIGQUIT showed no picture", log.read_text())
     require(job.wait(SECONDS_PER_JOB) == 0, "SIGQUIT ended the job", log.read_text())
 

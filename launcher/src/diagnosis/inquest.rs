@@ -64,13 +64,17 @@ fn pairs<'a>(
     a.values().zip(b.values())
 }
 
-fn is_standstill(round: &Portraits) -> bool {
+/// Whether no message seems to be on its way.
+pub fn is_quiet(round: &Portraits) -> bool {
     let total = |count: fn(&Portrait) -> u64| round.values().map(count).sum::<u64>();
-    round
-        .values()
-        .all(|rank| rank.is_stuck() && !rank.is_transferring)
-        && round.values().any(|rank| !rank.has_finalized)
+    round.values().all(|rank| !rank.is_transferring)
         && total(|rank| rank.frames_sent) == total(|rank| rank.frames_received)
+}
+
+fn is_standstill(round: &Portraits) -> bool {
+    is_quiet(round)
+        && round.values().all(Portrait::is_stuck)
+        && round.values().any(|rank| !rank.has_finalized)
 }
 
 fn is_unchanged(before: &Portrait, now: &Portrait) -> bool {

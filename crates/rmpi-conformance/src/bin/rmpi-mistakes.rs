@@ -49,7 +49,7 @@ fn main() -> Result<()> {
             thread::sleep(PATIENCE);
             world.barrier()
         }
-        ("slow", _) => world.barrier(), // slow
+        ("slow", _) => world.barrier(),
         ("polling", _) => polling(&world),
         ("helper_thread", _) => helper_thread(&world, next),
         ("awaiting", _) => awaiting(&world),

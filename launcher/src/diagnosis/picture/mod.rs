@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use rmpi_job::diagnosis::{Exchange, Portrait, Role, Wait, name_ranks};
 
-use super::inquest::Portraits;
+use super::inquest::{Portraits, is_quiet};
 use lines::{Line, Lines};
 
 /// How many of a rank's operations one line names.
@@ -17,6 +17,7 @@ const MOST_NAMED: usize = 3;
 /// `blames_buffering` is for a deadlock under `--check`, which buffers no send.
 pub fn draw(portraits: &Portraits, ranks: u32, blames_buffering: bool) -> String {
     let (mut states, mut misses) = (Lines::default(), Lines::default());
+    let is_quiet = is_quiet(portraits);
     for rank in 0..ranks {
         let Some(portrait) = portraits.get(&rank) else {
             states.add(
@@ -28,7 +29,7 @@ pub fn draw(portraits: &Portraits, ranks: u32, blames_buffering: bool) -> String
         for line in describe(portrait, portraits) {
             states.add(rank, line);
         }
-        for line in near_misses(portrait, portraits) {
+        for line in near_misses(portrait, portraits, is_quiet) {
             misses.add(rank, line);
         }
     }
@@ -151,10 +152,12 @@ fn address(line: Line, exchange: &Exchange) -> Line {
     line.text(&format!(" with {tag} on {}", exchange.communicator))
 }
 
-fn near_misses(rank: &Portrait, all: &Portraits) -> Vec<Line> {
+/// Unless the job is quiet, a rank that has finalized may have sent what is awaited of it.
+fn near_misses(rank: &Portrait, all: &Portraits, is_quiet: bool) -> Vec<Line> {
     let mut lines = Vec::new();
     let awaited: Vec<_> = awaited(rank).collect();
-    let has_finalized = |peer: &u32| all.get(peer).is_some_and(|peer| peer.has_finalized);
+    let has_finalized =
+        |peer: &u32| is_quiet && all.get(peer).is_some_and(|peer| peer.has_finalized);
     let gone: BTreeSet<u32> = awaited
         .iter()
         .filter_map(|it| it.peer)
