@@ -62,7 +62,8 @@ pub fn truncation_is_an_error(trial: &Trial) {
 pub fn derived_types_meet_dense_ones(trial: &Trial) {
     use Shape::{Dense, Strided};
     let (channel, partner) = (&trial.channel, trial.partner);
-    for len in trial.few_sizes() {
+    // A stride of single bytes is slow enough to make larger sizes tedious.
+    for len in trial.few_sizes().map(|len| len.min(500_000)) {
         for (from, into) in [(Strided, Dense), (Dense, Strided), (Strided, Strided)] {
             let (sent, parcel) = (Parcel::filled(len, len, from), Parcel::blank(len, into));
             let (sent, into) = (&sent.buffer, &parcel.buffer);

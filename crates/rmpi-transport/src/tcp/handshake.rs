@@ -20,7 +20,7 @@ const OUT_OF_FILES: u8 = b'F';
 const PICKED: u8 = b'P';
 
 /// Long enough for four lost SYNs.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(18);
+const CONNECT_PATIENCE: Duration = Duration::from_secs(16);
 /// A rank that was stopped for longer than this calls again.
 const STRANGER_PATIENCE: Duration = Duration::from_secs(10);
 

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::pipe::{self, IoSliceRaw, PipeFlags, SpliceFlags};
 
 /// The receiver starts on one pipeful while the next is being pinned.
-const PIPE_BYTES: usize = 256 << 10;
+const PIPE_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct Lender {

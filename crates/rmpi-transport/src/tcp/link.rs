@@ -41,6 +41,8 @@ pub struct Link {
     pub socket: OwnedFd,
     pub output: Output,
     pub deframer: Deframer,
+    /// What the epoll has been told to watch for. `None` while the link is not in it.
+    interest: Option<EventFlags>,
 }
 
 impl Link {
@@ -50,27 +52,29 @@ impl Link {
             output: Output::new(stays_on_this_host(&socket)),
             socket,
             deframer: Deframer::default(),
+            interest: None,
         }
     }
 
-    pub fn register(&self, epoll: &OwnedFd) -> Result<(), Errno> {
-        epoll::add(epoll, &self.socket, self.key(), self.interest())
+    /// Has the epoll report input, and room if the output is backlogged.
+    pub fn watch(&mut self, epoll: &OwnedFd) -> Result<(), Errno> {
+        let (key, mut interest) = (EventData::new_u64(self.peer.0.into()), EventFlags::IN);
+        interest.set(EventFlags::OUT, self.output.is_backlogged());
+        match self.interest {
+            None => epoll::add(epoll, &self.socket, key, interest)?,
+            Some(before) if before != interest => {
+                epoll::modify(epoll, &self.socket, key, interest)?
+            }
+            Some(_) => {}
+        }
+        self.interest = Some(interest);
+        Ok(())
     }
 
-    /// To be called when the output has become backlogged, or has ceased to be.
-    pub fn update_interest(&self, epoll: &OwnedFd) {
-        let modified = epoll::modify(epoll, &self.socket, self.key(), self.interest());
-        modified.expect("the link is registered");
-    }
-
-    fn interest(&self) -> EventFlags {
-        let mut flags = EventFlags::IN;
-        flags.set(EventFlags::OUT, self.output.is_backlogged());
-        flags
-    }
-
-    fn key(&self) -> EventData {
-        EventData::new_u64(self.peer.0.into())
+    pub fn unwatch(&mut self, epoll: &OwnedFd) {
+        if self.interest.take().is_some() {
+            epoll::delete(epoll, &self.socket).expect("the link is in the epoll");
+        }
     }
 
     /// Delivers what has arrived, and says whether anything had. An error ends the link.

@@ -9,17 +9,17 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 
-/// How often [`is_cut`] is to be asked. With the silence allowed, a cut is found within 24 s.
-pub const INSPECTION_PERIOD: Duration = Duration::from_secs(4);
-const SILENCE_MILLISECONDS: u32 = 20_000;
-pub const SILENT: &str = "its host has not answered for 20 s. Check the host, the link between \
+/// How often [`is_cut`] is to be asked. With the silence allowed, a cut is found within 19 s.
+pub const INSPECTION_PERIOD: Duration = Duration::from_secs(3);
+const SILENCE_MILLISECONDS: u32 = 16_000;
+pub const SILENT: &str = "its host has not answered for 16 s. Check the host, the link between \
                           the two, and any firewall";
 
 pub fn keep_alive(socket: BorrowedFd<'_>) -> rustix::io::Result<()> {
     sockopt::set_tcp_keepidle(socket, Duration::from_secs(5))?;
-    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(2))?;
+    sockopt::set_tcp_keepintvl(socket, Duration::from_secs(1))?;
     // Enough that `is_cut` speaks first, in better words than "timed out".
-    sockopt::set_tcp_keepcnt(socket, 12)?;
+    sockopt::set_tcp_keepcnt(socket, 20)?;
     sockopt::set_socket_keepalive(socket, true)
 }
 

@@ -3,6 +3,7 @@
 //! `interfaces` and `card` choose addresses, `connector` turns them into proven connections, and
 //! `link` and `output` move frames over those. This file polls the links.
 
+mod burst;
 pub(crate) mod card;
 mod connector;
 pub(crate) mod descriptors;
@@ -39,10 +40,14 @@ const EAGER_BYTES: usize = 4 << 20;
 
 /// While the hot link keeps delivering, the others are still asked once in this many polls.
 const FAIR_SHARE: u64 = 8;
+/// After this many deliveries in a row with no sleep between, the hot link leaves the epoll. Waking
+/// an epoll costs each arrival a twentieth of its time.
+const STREAK_TO_UNWATCH: u32 = 32;
 /// After this many empty polls, the kernel is asked only once in [`IDLE_PACE`]. A rank that talks
 /// through shared memory for a while then pays little for its sockets.
 const IDLE_POLLS: u32 = 512;
 const IDLE_PACE: Duration = Duration::from_micros(3);
+const WATCHED_BEFORE: &str = "the epoll has had room for the link before";
 
 /// Listens, and publishes the rank's card. Peers can be reached after the job's next fence.
 pub fn open(job: &'static Job) -> Result<Box<dyn Transport>, TransportError> {
@@ -71,6 +76,7 @@ struct Tcp {
     epoll: OwnedFd,
     /// The peer that spoke last. A direct read of its socket saves asking the epoll first.
     hot: Peer,
+    streak: u32,
     /// Peers with output that waits for the next poll.
     held: Vec<Peer>,
     /// How many links have more output than their socket takes.
@@ -105,6 +111,7 @@ impl Tcp {
             epoll: descriptors::create(|| epoll::create(epoll::CreateFlags::CLOEXEC))
                 .map_err(descriptors::explain)?,
             hot: Peer(0),
+            streak: 0,
             held: Vec::new(),
             backlogged: 0,
             intake: Intake::default(),
@@ -131,7 +138,7 @@ impl Tcp {
             self.held.push(peer);
         }
         if link.output.is_backlogged() != was_backlogged {
-            link.update_interest(&self.epoll);
+            link.watch(&self.epoll).expect(WATCHED_BEFORE);
             self.backlogged = self.backlogged + 1 - 2 * usize::from(was_backlogged);
         }
         self.empty_polls = 0;
@@ -180,11 +187,33 @@ impl Tcp {
             if flags.contains(epoll::EventFlags::OUT) {
                 self.write(peer, Output::flush);
             }
-            if flags != epoll::EventFlags::OUT && self.read(peer, sink) {
-                self.hot = peer;
+            if flags != epoll::EventFlags::OUT && self.read(peer, sink) && peer != self.hot {
+                self.make_hot(peer);
             }
         }
         !events.is_empty()
+    }
+
+    /// Ends the hot link's streak, which puts it back in the epoll.
+    fn make_hot(&mut self, peer: Peer) {
+        if let Some(Some(link)) = self.links.get_mut(self.hot.index()) {
+            link.watch(&self.epoll).expect(WATCHED_BEFORE);
+        }
+        (self.hot, self.streak) = (peer, 0);
+    }
+
+    #[inline]
+    fn read_hot(&mut self, sink: &mut dyn Sink) -> bool {
+        let arrived = self.read(self.hot, sink);
+        self.streak = self.streak.saturating_add(arrived.into());
+        if arrived
+            && self.streak >= STREAK_TO_UNWATCH
+            && self.backlogged == 0
+            && let Some(Some(link)) = self.links.get_mut(self.hot.index())
+        {
+            link.unwatch(&self.epoll);
+        }
+        arrived
     }
 
     fn idle_look_is_due(&mut self) -> bool {
@@ -196,9 +225,9 @@ impl Tcp {
         due
     }
 
-    fn adopt(&mut self, link: Link, sink: &mut dyn Sink) {
+    fn adopt(&mut self, mut link: Link, sink: &mut dyn Sink) {
         let peer = link.peer;
-        if let Err(error) = link.register(&self.epoll) {
+        if let Err(error) = link.watch(&self.epoll) {
             return sink.lost(
                 peer,
                 self.connector.loss(peer, &descriptors::explain(error)),
@@ -211,25 +240,21 @@ impl Tcp {
         self.open_links += 1;
         self.backlogged += 1;
         self.connections += 1;
-        self.hot = peer;
+        self.make_hot(peer);
         self.empty_polls = 0;
     }
 
     #[cold]
     fn lose(&mut self, peer: Peer, why: &str, sink: &mut dyn Sink) {
-        let Some(link) = self.links[peer.index()].take() else {
+        let Some(mut link) = self.links[peer.index()].take() else {
             return;
         };
         self.open_links -= 1;
         self.backlogged -= usize::from(link.output.is_backlogged());
         // Closing alone would leave the socket in the epoll if the program has forked.
-        let _ = epoll::delete(&self.epoll, &link.socket);
-        self.hot = self
-            .links
-            .iter()
-            .flatten()
-            .next()
-            .map_or(peer, |link| link.peer);
+        link.unwatch(&self.epoll);
+        let survivor = self.links.iter().flatten().next();
+        self.make_hot(survivor.map_or(peer, |link| link.peer));
         sink.lost(peer, self.connector.loss(peer, why));
     }
 
@@ -266,9 +291,9 @@ impl Transport for Tcp {
     }
 
     fn send(&mut self, to: Peer, head: Head, body: Body<'_>, urgency: Urgency) -> Option<usize> {
-        let burst = (urgency == Urgency::Soon).then_some(self.polls);
+        let moment = (urgency, self.polls);
         let begun = self.write(to, |output, socket, dock| {
-            output.begin(socket, head, body, burst, dock)
+            output.begin(socket, head, body, moment, dock)
         });
         if begun.is_none() {
             self.connector.dial(to);
@@ -290,13 +315,14 @@ impl Transport for Tcp {
         self.polls += 1;
         let mut busy = self.flush_held();
         if self.empty_polls < IDLE_POLLS {
-            let arrived = self.read(self.hot, sink);
+            let arrived = self.read_hot(sink);
             let others = self.open_links > 1 || self.backlogged > 0;
             if others && (!arrived || self.polls.is_multiple_of(FAIR_SHARE)) {
                 busy |= self.serve_ready_links(sink);
             }
             busy |= arrived;
         } else if self.idle_look_is_due() {
+            self.make_hot(self.hot);
             busy |= self.serve_ready_links(sink);
         }
         self.empty_polls = if busy {
@@ -318,6 +344,7 @@ impl Transport for Tcp {
     }
 
     fn arm(&mut self) -> bool {
+        self.make_hot(self.hot);
         self.held.is_empty()
     }
 

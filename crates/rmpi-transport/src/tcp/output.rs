@@ -7,17 +7,18 @@ use std::os::fd::OwnedFd;
 use rustix::io::Errno;
 use rustix::net::{self, SendAncillaryBuffer, SendFlags};
 
+use super::burst::Burst;
 use super::framing;
 use super::lender::Lender;
-use crate::{Body, Head};
+use crate::{Body, Head, Urgency};
 
 /// Up to this size, a copy costs less than giving the kernel a second piece of memory.
 pub const COPY_BYTES: usize = 8 << 10;
 /// Gathered output is written once it is this long, which is the most that one segment offload takes.
 const GATHER_BYTES: usize = 63 << 10;
-/// From this size, the copy that a loan saves outweighs the receipt that it needs. Between hosts a
-/// receipt takes too long for that.
-const LEND_BYTES: usize = 48 << 10;
+/// Once a frame takes several segments, the copy that a loan saves outweighs the receipt that it needs.
+/// Between hosts a receipt takes too long for that.
+const LEND_BYTES: usize = 64 << 10;
 
 /// What the outputs of all links share.
 #[derive(Default)]
@@ -47,8 +48,7 @@ pub struct Output {
     unsent: usize,
     /// The socket was full, and has not reported room since.
     backlogged: bool,
-    /// The last burst that a frame belonged to.
-    burst: Option<u64>,
+    burst: Burst,
     may_lend: bool,
     loan: Loan,
     owes_receipt: bool,
@@ -82,20 +82,20 @@ impl Output {
         self.error
     }
 
-    /// Begins a frame. One that can wait names its `burst`, and all but the burst's first are held.
+    /// Begins a frame, after the transport's `polls`th poll.
     #[inline]
     pub fn begin(
         &mut self,
         socket: &OwnedFd,
         head: Head,
         body: Body<'_>,
-        burst: Option<u64>,
+        (urgency, polls): (Urgency, u64),
         dock: &mut Dock,
     ) -> Option<usize> {
         if self.gathered_len >= GATHER_BYTES || self.error.is_some() {
             return None;
         }
-        let hold = burst.is_some() && std::mem::replace(&mut self.burst, burst) == burst;
+        let hold = self.burst.may_hold(urgency, polls);
         let is_lendable = matches!(body, Body::Bytes(bytes) if bytes.len() >= LEND_BYTES);
         let is_lent = is_lendable && self.may_lend && !dock.lender.is_forbidden();
         if is_lent {
@@ -105,7 +105,9 @@ impl Output {
         dock.frames += 1;
         self.gather(Body::Bytes(&framing::prefix(head, body.len(), is_lent)));
         self.unsent = body.len();
-        Some(self.put(socket, body, hold, dock))
+        let taken = self.put(socket, body, hold, dock);
+        self.burst.note_frame();
+        Some(taken)
     }
 
     /// Takes what it can of the rest of the frame begun.

@@ -205,11 +205,38 @@ fn a_lent_frame_counts_as_taken_only_once_it_has_been_read() {
     pair.ranks[0].queue([0]);
     pair.exchange();
     let lender = &mut pair.ranks[0];
-    lender.queue([60_000]);
+    lender.queue([70_000]);
     (0..10).for_each(|_| lender.turn());
     assert_eq!((lender.tcp.dock.loans, lender.begun), (1, Some(0)));
     pair.run_until(|[lender, _]| lender.sent == 2);
     pair.exchange();
+}
+
+#[test]
+fn a_link_that_was_busy_still_wakes_a_sleeper() {
+    use rustix::event::{PollFd, PollFlags, poll};
+    let mut pair = Pair::new();
+    for sent in 1..=3 * STREAK_TO_UNWATCH as usize {
+        pair.ranks[1].queue([1]);
+        while pair.ranks[0].inbox.frames.len() < sent {
+            let [sleeper, sender] = &mut pair.ranks;
+            sender.turn();
+            if sleeper.tcp.open_links == 0 {
+                sleeper.turn();
+            }
+            sleeper.tcp.poll(&mut sleeper.inbox);
+        }
+    }
+    let [sleeper, sender] = &mut pair.ranks;
+    assert!(sleeper.tcp.streak >= STREAK_TO_UNWATCH && sleeper.tcp.arm());
+    sender.queue([1]);
+    sender.turn();
+    let mut wake = [PollFd::from_borrowed_fd(
+        sleeper.tcp.wake_fd().unwrap(),
+        PollFlags::IN,
+    )];
+    let patience = Duration::from_secs(60).try_into().unwrap();
+    assert_eq!(poll(&mut wake, Some(&patience)), Ok(1));
 }
 
 #[test]
