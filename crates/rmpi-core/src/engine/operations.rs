@@ -313,6 +313,10 @@ impl Protocol {
         if foreign {
             self.signals.summon_now();
         }
+        // The service thread may be asleep beside a task that it has only now become free to run.
+        if foreign && !was_foreign && self.operations[id].stage == Stage::Manual {
+            self.signals.stir();
+        }
         previous
     }
 

@@ -212,6 +212,7 @@ impl SharedMemory {
             reader: Reader::new(memory),
             socket,
             hesitation: Default::default(),
+            expected_len: 0,
             board_in_use: false,
         });
         let neighbour = self.neighbour(peer);

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::hesitation::Hesitation;
 use super::meeting;
 use super::memory::{Mapped, RingMemory};
-use super::ring::{INLINE_BYTES, Reader, Writer};
+use super::ring::{INLINE_BYTES, LINE, Reader, Writer};
 use super::stores::{STREAMABLE, Store, StoreChoice};
 use crate::{Body, Head, Peer, Sink};
 
@@ -16,6 +16,9 @@ const PIECES: usize = 8;
 const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
 
 const CACHED_PIECE: usize = 8 << 10;
+const LONGEST_PREFETCH: usize = 512;
+/// Looks are a pause apart, so these are about 2 and 40 microseconds.
+const LOOKS_FOR_THE_REST: u32 = 2048;
 const LOOKS_FOR_NEXT: u32 = 96;
 
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
@@ -83,6 +86,8 @@ impl Outlet {
         } else {
             longest
         };
+        let pieces = body.len().div_ceil(longest);
+        let longest = body.len().div_ceil(pieces).next_multiple_of(LINE);
         let (mut frame, mut done) = (head.map(|head| (head, body.len())), 0);
         while done < body.len() {
             // Equal pieces let a trial compare like with like.
@@ -117,6 +122,8 @@ pub struct Inlet {
     pub reader: Reader<Mapped>,
     pub socket: OwnedFd,
     pub hesitation: Hesitation,
+    /// How much data the next answer is likely to have ready at the first look.
+    pub expected_len: usize,
     /// Whether a copy is posted on the ring's board.
     pub board_in_use: bool,
 }
@@ -127,6 +134,7 @@ impl Inlet {
     pub fn take_next(&mut self, head: Head, into: &mut [u8], is_answer: bool) -> Option<usize> {
         if is_answer {
             self.hesitation.pause();
+            self.reader.prefetch(self.expected_len);
         }
         let mut vain_looks = 0;
         while !self.reader.has_piece() && vain_looks < LOOKS_FOR_NEXT {
@@ -136,15 +144,16 @@ impl Inlet {
         if is_answer {
             self.hesitation.learn(vain_looks);
         }
-        let (_, len) = self
-            .reader
-            .whole_frame()
-            .filter(|&(next, _)| next == head)?;
-        let into = into.get_mut(..len)?;
-        if self
-            .reader
-            .read(|_, bytes| rmpi_copy::copy_slice(bytes, into))?
-        {
+        let mut looks = 0..LOOKS_FOR_THE_REST;
+        let keep_waiting = || looks.next().inspect(|_| std::hint::spin_loop()).is_some();
+        let (len, made_room) = self.reader.read_frame(head, into, keep_waiting)?;
+        // Asking too early would take the lines from their writer.
+        self.expected_len = if vain_looks == 0 && len > INLINE_BYTES {
+            len.min(LONGEST_PREFETCH)
+        } else {
+            0
+        };
+        if made_room {
             self.wake_writer();
         }
         Some(len)

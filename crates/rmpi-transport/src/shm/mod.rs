@@ -15,6 +15,7 @@ mod meeting;
 mod memory;
 #[cfg(all(loom, test))]
 mod models;
+mod polling;
 mod ring;
 mod segment;
 mod stores;
@@ -25,7 +26,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 #[cfg(not(loom))]
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
 #[cfg(loom)]
@@ -38,6 +39,7 @@ pub use allocation::{Allocation, OutOfMemory};
 use direct::{Key, Location};
 use ends::{Inlet, Outlet};
 pub use hesitation::Hesitation;
+use polling::RECENT_RINGS;
 pub use segment::{Segment, Ticket};
 
 use crate::{
@@ -48,9 +50,6 @@ use crate::{
 /// All the rings that a rank writes share this much data memory, within the bounds for one.
 const DATA_BYTES_PER_RANK: usize = 2 << 20;
 const DATA_BYTES_PER_RING: (usize, usize) = (32 << 10, 512 << 10);
-/// A poll looks at the rings that were last heard from, and at this many of the others in turn.
-const RECENT_RINGS: usize = 8;
-const OTHER_RINGS_PER_POLL: usize = 8;
 
 pub struct Options {
     pub job: u64,
@@ -214,73 +213,6 @@ impl SharedMemory {
     #[inline(always)]
     fn write(&mut self, to: Peer, head: Option<Head>, body: Body<'_>) -> Option<usize> {
         self.outlet(to)?.write(head, body)
-    }
-
-    #[inline(always)]
-    fn poll_rings(&mut self, sink: &mut dyn Sink) -> bool {
-        let mut active = false;
-        if self.inlets.len() > RECENT_RINGS + OTHER_RINGS_PER_POLL && !self.crowded && !self.armed {
-            return self.poll_some_rings(sink);
-        }
-        for inlet in &mut self.inlets {
-            if inlet.reader.has_piece() {
-                inlet.deliver(sink);
-                active = true;
-            }
-        }
-        active
-    }
-
-    #[inline(never)]
-    fn poll_some_rings(&mut self, sink: &mut dyn Sink) -> bool {
-        let mut active = false;
-        for at in self.recent {
-            if self.inlets[at].reader.has_piece() {
-                self.inlets[at].deliver(sink);
-                active = true;
-            }
-        }
-        for _ in 0..OTHER_RINGS_PER_POLL {
-            let at = if self.next_other + 1 < self.inlets.len() {
-                self.next_other + 1
-            } else {
-                0
-            };
-            self.next_other = at;
-            if self.inlets[at].reader.has_piece() {
-                self.inlets[at].deliver(sink);
-                active = true;
-                if !self.recent.contains(&at) {
-                    self.recent.rotate_right(1);
-                    self.recent[0] = at;
-                }
-            }
-        }
-        active
-    }
-
-    #[inline(never)]
-    fn poll_the_rest(&mut self, sink: &mut dyn Sink) -> bool {
-        if !self.losses.is_empty() {
-            self.report_losses(sink);
-            return true;
-        }
-        self.advance_copies(sink) || self.assist()
-    }
-
-    /// Tells the other end of each ring that matters whether to wake us.
-    fn announce_sleep(&mut self, sleeping: bool) {
-        self.armed = sleeping;
-        let readers = self
-            .inlets
-            .iter()
-            .map(|inlet| &inlet.reader.memory.header().reader_sleeps.0);
-        let blocked = self.outlets.iter().filter(|outlet| outlet.blocked);
-        for flag in
-            readers.chain(blocked.map(|outlet| &outlet.writer.memory.header().writer_sleeps.0))
-        {
-            flag.store(sleeping, Relaxed);
-        }
     }
 }
 

@@ -192,31 +192,77 @@ impl<M: RingMemory> Reader<M> {
         (stamp as u8 == self.read.lap::<M>()).then_some(Stamp(stamp))
     }
 
-    /// It also keeps the next line of data near, so that a payload a little too long for its cell
-    /// travels beside the cell and not after it.
     #[inline]
     pub fn has_piece(&self) -> bool {
-        self.memory
-            .prefetch_data((self.read.data & (self.memory.data_capacity() - 1)) as usize);
+        self.prefetch(LINE);
         self.next_stamp().is_some()
     }
 
-    /// The head and length of the next frame, if it has come in one piece.
+    /// Asks for the next `len` bytes of data, so that they travel beside their cell and not after it.
     #[inline]
-    pub fn whole_frame(&self) -> Option<(Head, usize)> {
-        let stamp = self.next_stamp()?;
-        let len = stamp.frame_len().filter(|&len| len == stamp.piece())?;
-        Some((self.memory.head(self.read.cells % M::CELLS), len))
+    pub fn prefetch(&self, len: usize) {
+        let next = (self.read.data & (self.memory.data_capacity() - 1)) as usize;
+        (0..len)
+            .step_by(LINE)
+            .for_each(|at| self.memory.prefetch_data(next + at));
     }
 
     /// Shows `take` the next piece, with the head and length of the frame if it begins one.
     /// `None` if there is no piece; otherwise says whether the writer was given room.
     #[inline(always)]
     pub fn read(&mut self, take: impl FnOnce(Option<(Head, usize)>, &[u8])) -> Option<bool> {
+        self.advance(self.next_stamp()?, take);
+        Some(self.tell())
+    }
+
+    /// If the next frame has this head and fits, copies its body and returns its length, with whether
+    /// the writer was given room. If `keep_waiting` gives up on a later piece, the whole frame stays.
+    #[inline(always)]
+    pub fn read_frame(
+        &mut self,
+        head: Head,
+        into: &mut [u8],
+        keep_waiting: impl FnMut() -> bool,
+    ) -> Option<(usize, bool)> {
         let stamp = self.next_stamp()?;
-        let capacity = self.memory.data_capacity();
+        let len = stamp
+            .frame_len()
+            .filter(|_| self.memory.head(self.read.cells % M::CELLS) == head)?;
+        let into = into.get_mut(..len)?;
+        if stamp.piece() == len {
+            self.advance(stamp, |_, bytes| rmpi_copy::copy_slice(bytes, into));
+        } else {
+            self.read_pieces(into, keep_waiting)?;
+        }
+        Some((len, self.tell()))
+    }
+
+    #[inline(never)]
+    fn read_pieces(
+        &mut self,
+        mut into: &mut [u8],
+        mut keep_waiting: impl FnMut() -> bool,
+    ) -> Option<()> {
+        // A longer frame may need the room that reading it would give.
+        (into.len() <= self.memory.data_capacity() as usize / 2).then_some(())?;
+        let start = self.read;
+        while !into.is_empty() {
+            if let Some(stamp) = self.next_stamp() {
+                let piece;
+                (piece, into) = into.split_at_mut(stamp.piece());
+                self.advance(stamp, |_, bytes| rmpi_copy::copy_slice(bytes, piece));
+            } else if !keep_waiting() {
+                self.read = start;
+                return None;
+            }
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn advance(&mut self, stamp: Stamp, take: impl FnOnce(Option<(Head, usize)>, &[u8])) {
         let (piece, cell) = (stamp.piece(), self.read.cells % M::CELLS);
-        let (at, after) = self.read.place(piece, capacity);
+        let (at, after) = self.read.place(piece, self.memory.data_capacity());
         let frame = stamp.frame_len().map(|len| (self.memory.head(cell), len));
         if piece <= INLINE_BYTES {
             self.memory
@@ -225,13 +271,43 @@ impl<M: RingMemory> Reader<M> {
             self.memory.read_data(at, piece, |bytes| take(frame, bytes));
         }
         self.read = after;
-        // What stays untold is under a quarter of either ring, so the writer never starves for it.
-        let tell = after.cells.wrapping_sub(self.told.cells) >= M::CELLS.div_ceil(4)
-            || after.data.wrapping_sub(self.told.data) >= capacity / 8;
-        if tell {
-            self.memory.read_position().store(after.bits(), Release);
-            self.told = after;
+    }
+
+    /// What stays untold is under a quarter of either ring, so the writer never starves for it.
+    #[inline(always)]
+    fn tell(&mut self) -> bool {
+        let is_due = self.read.cells.wrapping_sub(self.told.cells) >= M::CELLS.div_ceil(4)
+            || self.read.data.wrapping_sub(self.told.data) >= self.memory.data_capacity() / 8;
+        if is_due {
+            self.memory.read_position().store(self.read.bits(), Release);
+            self.told = self.read;
         }
-        Some(tell)
+        is_due
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::super::memory::Mapped;
+    use super::*;
+
+    #[test]
+    fn a_frame_whose_rest_is_late_stays_whole() {
+        let (memory, file) = Mapped::create(1 << 15).unwrap();
+        let mut reader = Reader::new(Mapped::open(file.as_fd(), 1 << 15).unwrap());
+        let (mut writer, head, mut into) = (Writer::new(memory), Head(1, 2), [0; 200]);
+        assert!(writer.write(Some((head, 130)), Body::Bytes(&[7; 100]), Store::Cached));
+        assert_eq!(reader.read_frame(head, &mut into, || false), None);
+        assert!(writer.write(None, Body::Bytes(&[8; 30]), Store::Cached));
+        assert_eq!(reader.read_frame(Head(1, 3), &mut into, || false), None);
+        assert_eq!(reader.read_frame(head, &mut into[..129], || false), None);
+        assert_eq!(
+            reader.read_frame(head, &mut into, || false),
+            Some((130, false))
+        );
+        assert_eq!(into[..131], [&[7; 100][..], &[8; 30], &[0]].concat());
+        assert!(!reader.has_piece());
     }
 }
