@@ -1,4 +1,4 @@
-//! The blocking, non-blocking and persistent forms of a collective. All pass through `Comm::enter`.
+//! The blocking, non-blocking and persistent forms of a collective.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,7 +12,8 @@ use crate::{Comm, Error, ErrorClass, Request, Result, Status, Tag};
 impl Comm {
     /// Runs a collective to its end. The other ranks must use this form too.
     pub fn run(&self, collective: &Collective) -> Result<()> {
-        let tag = self.enter(collective, None)?;
+        self.admit(collective)?;
+        let tag = self.venue().next_tag();
         if let Some(agreement) = self.agreement(collective, tag) {
             self.runtime().block_on(agreement.reach());
         }
@@ -50,7 +51,8 @@ impl Comm {
         &self,
         collective: Collective,
     ) -> Result<impl Future<Output = Result<()>> + Send + 'static + use<>> {
-        let (comm, tag) = (self.clone(), self.enter(&collective, None)?);
+        self.admit(&collective)?;
+        let (comm, tag) = (self.clone(), self.venue().next_nonblocking_tag());
         let agreement = self.agreement(&collective, tag);
         Ok(async move {
             if let Some(agreement) = agreement {
@@ -72,15 +74,11 @@ impl Comm {
         })))
     }
 
-    /// Admits a collective, and returns the tag of its messages. A persistent one brings its own.
+    /// A collective that is refused takes no place in the order.
     #[inline]
-    fn enter(&self, collective: &Collective, prepared: Option<Tag>) -> Result<Tag> {
+    fn admit(&self, collective: &Collective) -> Result<()> {
         self.venue().check_usable()?;
-        if let Some(tag) = prepared {
-            return Ok(tag);
-        }
-        check(self, collective)?;
-        Ok(self.venue().next_tag())
+        check(self, collective)
     }
 
     /// Under `--check`, what must be reached before the collective runs.
@@ -138,8 +136,7 @@ impl PersistentCollective {
     /// waited for the last one.
     pub fn start_with(&self, collective: Collective) -> Result<Request> {
         let (comm, tag) = (self.0.comm.clone(), self.0.tag);
-        check(&comm, &collective)?;
-        comm.enter(&collective, Some(tag))?;
+        comm.admit(&collective)?;
         let work = async move { comm.execute_tagged(tag, &collective).await };
         Ok(self.0.comm.spawn(work))
     }
@@ -147,9 +144,8 @@ impl PersistentCollective {
     /// One start, as [`Comm::perform`] would make it.
     pub fn perform(&self) -> Result<impl Future<Output = Result<()>> + Send + 'static + use<>> {
         let prepared = Arc::clone(&self.0);
-        let tag = prepared
-            .comm
-            .enter(&prepared.collective, Some(prepared.tag))?;
+        let tag = prepared.tag;
+        prepared.comm.venue().check_usable()?;
         if prepared.active.swap(true, Ordering::Acquire) {
             let name = prepared.collective.name();
             let message = format!(

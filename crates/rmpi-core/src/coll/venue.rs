@@ -10,8 +10,8 @@ use super::team::{CollectiveCall, Team};
 use crate::comm::COLLECTIVE_PLANE;
 use crate::{Channel, Context, Group, Members, Rank, Result, Runtime, Tag};
 
-/// The tags of ordinary collectives cycle through this many, and those of persistent ones through
-/// the next as many.
+/// Blocking collectives, persistent ones, `--check` and non-blocking ones each cycle through this
+/// many tags.
 const TAG_CYCLE: u32 = (Tag::MAX.0 as u32 / 4 + 1).next_power_of_two();
 
 /// The channel reaches both groups of an intercommunicator, the one with the lower first process
@@ -24,6 +24,7 @@ pub(crate) struct Venue {
     local: Range<usize>,
     remote: Range<usize>,
     called: AtomicU32,
+    started: AtomicU32,
     prepared: AtomicU32,
     agreed: AtomicU32,
     hosts: OnceLock<Hosts>,
@@ -63,6 +64,7 @@ impl Venue {
             local,
             remote,
             called: AtomicU32::new(0),
+            started: AtomicU32::new(0),
             prepared: AtomicU32::new(0),
             agreed: AtomicU32::new(0),
             hosts: OnceLock::new(),
@@ -74,6 +76,15 @@ impl Venue {
     #[inline]
     pub fn next_tag(&self) -> Tag {
         Tag((self.called.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
+    }
+
+    /// MPI wants one order for blocking and non-blocking collectives, but MPICH keeps two, and
+    /// mpi4py relies on that. Only `--check` insists on one.
+    pub fn next_nonblocking_tag(&self) -> Tag {
+        if self.runtime.settings().check {
+            return self.next_tag();
+        }
+        Tag((3 * TAG_CYCLE + self.started.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
     }
 
     /// A persistent collective keeps one tag for all its starts, so their order is free.

@@ -206,6 +206,15 @@ fn persistent_operations_follow_their_buffers(world: Communicator) -> Result<()>
 }
 
 #[rmpi_test::test(ranks = 2)]
+fn blocking_and_nonblocking_collectives_have_an_order_each(world: Communicator) -> Result<()> {
+    let start = || world.prepare().allreduce_in_place(vec![1], Sum).start();
+    let early = (world.rank() == 0).then(start).transpose()?;
+    assert_eq!(world.allreduce(&10, Sum)?, 20);
+    assert_eq!(early.map_or_else(start, Ok)?.wait()?, [2]);
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 2)]
 fn parts_stay_inside_their_buffer(world: Communicator) -> Result<()> {
     let gather = |parts| {
         world

@@ -133,7 +133,7 @@ pub fn win_shared_query(
         Rank::NULL => {
             let mut parts = (0..win.comm().size()).flat_map(|rank| win.part(Rank::at(rank)));
             parts
-                .find(|&part| mapped_bytes(part) > 0)
+                .find(|part| part.bytes > 0)
                 .map_or_else(|| win.part(Rank(0)), Ok)?
         }
         _ => win.part(rank)?,
