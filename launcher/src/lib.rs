@@ -2,12 +2,14 @@
 //!
 //! A command line (`cli`) becomes a `request`. The `supervisor` opens a `link` to one `daemon` on
 //! each host, works out the `placement`, and runs the job until the last link closes. Launcher and
-//! daemon speak only the `protocol`. Nothing here knows MPI's semantics.
+//! daemon speak only the `protocol`. `diagnosis` explains a job, and the `doctor` a
+//! cluster. Nothing here knows MPI's semantics.
 
 mod cli;
 mod config;
 mod daemon;
 mod diagnosis;
+mod doctor;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod hosts;
@@ -35,10 +37,13 @@ use request::Request;
 ///
 /// Call it before the process starts any thread: it forks.
 pub fn run(arguments: Vec<OsString>) -> ExitCode {
-    if arguments == [daemon::FLAG] {
-        return conclude(daemon::serve_standard_streams());
-    }
-    conclude(CommandLine::parse(arguments).and_then(obey))
+    conclude(match arguments.as_slice() {
+        [flag] if flag == daemon::FLAG => daemon::serve_standard_streams(),
+        [flag, directory] if flag == doctor::SURVEY_FLAG => {
+            doctor::print_survey(directory.as_ref())
+        }
+        _ => CommandLine::parse(arguments).and_then(obey),
+    })
 }
 
 /// Runs `ranks` ranks of `command` (a program and its arguments) on this machine, for any user and
@@ -59,7 +64,7 @@ pub fn run_local(ranks: u32, command: Vec<OsString>) -> ExitCode {
 }
 
 fn obey(line: CommandLine) -> Result<u8> {
-    let mut page = Vec::new();
+    let (mut page, mut status) = (Vec::new(), 0);
     if let Some(which) = line.job.print {
         reference::write(which, &mut page)?;
     } else if line.job.list_settings {
@@ -70,15 +75,19 @@ fn obey(line: CommandLine) -> Result<u8> {
             .notices
             .iter()
             .for_each(|notice| eprintln!("rmpirun: {notice}"));
-        if !request.options.dry_run {
+        if request.options.doctor {
+            let (report, is_healthy) = doctor::examine(&request)?;
+            (page, status) = (report.into_bytes(), u8::from(!is_healthy));
+        } else if request.options.dry_run {
+            page = dry_run(&request)?.into_bytes();
+        } else {
             refuse_root(&request)?;
             return supervisor::run(request);
         }
-        page = dry_run(&request)?.into_bytes();
     }
     match std::io::stdout().write_all(&page) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(0),
+        _ => Ok(status),
     }
 }
 

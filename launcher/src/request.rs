@@ -48,10 +48,22 @@ pub struct Part {
 
 impl Request {
     pub fn new(line: CommandLine) -> Result<Request> {
-        ensure!(
-            line.programs.iter().all(|(_, command)| !command.is_empty()),
-            "name a program to run, as in: rmpirun -n 2 ./app. rmpirun --help shows the flags"
-        );
+        let named = line
+            .programs
+            .iter()
+            .filter(|(_, command)| !command.is_empty())
+            .count();
+        if line.job.doctor {
+            ensure!(
+                named == 0,
+                "--doctor runs no program; give it only the hosts"
+            );
+        } else {
+            ensure!(
+                named == line.programs.len(),
+                "name a program to run, as in: rmpirun -n 2 ./app. rmpirun --help shows the flags"
+            );
+        }
         let mut notices = Vec::new();
         let (first, job) = (&line.programs[0].0, &line.job);
         let mut shared = variables(

@@ -86,6 +86,12 @@ pub struct JobOptions {
     /// Print the placement and start nothing
     #[arg(long, alias = "do-not-launch")]
     pub dry_run: bool,
+    /// Check the hosts and their network; --json for data
+    #[arg(long, conflicts_with = "dry_run")]
+    pub doctor: bool,
+    /// Print the doctor's findings as JSON
+    #[arg(long, requires = "doctor", hide_short_help = true)]
+    pub json: bool,
     /// Read the programs from a file, one on each line with its flags
     #[arg(
         long,

@@ -61,7 +61,7 @@ impl ThisMachine {
 }
 
 /// Line by line, because the crate's own reader gives up at the first odd line.
-fn read_hosts_file() -> HashMap<String, IpAddr> {
+pub fn read_hosts_file() -> HashMap<String, IpAddr> {
     let bytes = std::fs::read("/etc/hosts").unwrap_or_default();
     let mut addresses = HashMap::new();
     for line in String::from_utf8_lossy(&bytes).lines() {

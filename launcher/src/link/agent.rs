@@ -161,7 +161,7 @@ impl Agent {
 }
 
 /// The path as the user typed it if that is absolute, since a link may differ between hosts.
-fn own_path() -> Result<PathBuf> {
+pub fn own_path() -> Result<PathBuf> {
     let real = std::env::current_exe().context("cannot find rmpirun's own path; give --prefix")?;
     let typed = std::env::args_os().next().map(PathBuf::from);
     Ok(typed

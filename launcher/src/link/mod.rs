@@ -18,7 +18,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::timeout;
 
-pub use agent::Agent;
+pub use agent::{Agent, own_path};
 
 use crate::hosts::Host;
 use crate::protocol::{GREETING_MARK, HEARTBEATS, Order, RELEASE, Report};

@@ -16,6 +16,7 @@ mod credits;
 mod device;
 mod discovery;
 mod fabric;
+pub mod inventory;
 mod lane;
 mod link;
 mod packet;

@@ -1,0 +1,23 @@
+#!/usr/bin/env bash
+# The doctor on hosts that have only TCP. Runs on the first of four hosts of ci/lab/ssh-hosts.
+# shellcheck source=ci/launch/setup.sh
+source "$(dirname "$0")/../launch/setup.sh"
+
+echo "a healthy cluster"
+# A busy machine can make a pair look slow, so only the dead ones count here.
+rmpirun --doctor --json -H 'h[1-3]' >healthy.json || true
+[[ $(grep -c '"megabytes_per_second"' healthy.json) = 3 ]] || fail "not every pair ran: $(<healthy.json)"
+prints '*0 faults*' rmpirun --doctor -H h2,h3
+
+echo "faults of access"
+fails 1 'FAULT +ssh +h9 +its name does not resolve' rmpirun --doctor -H h2,h9
+fails 1 'FAULT +ssh +h2 +its host key is not known' \
+  rmpirun --doctor --launch-agent-args -oUserKnownHostsFile=/dev/null -H h2
+fails 1 'FAULT +prefix +h2 +the prefix is missing' rmpirun --doctor --prefix /absent -H h2
+
+echo "a dead pair, and an MTU that differs"
+ip -n h4 link set eth0 mtu 1400
+ip -n h2 route add prohibit 192.0.2.3
+ip -n h3 route add prohibit 192.0.2.2
+fails 1 'FAULT +mtu +h4 .*FAULT +tcp +h2 to h3 +this pair is dead' rmpirun --doctor -H 'h[2-4]'
+nothing_is_left "the doctor"
