@@ -1,5 +1,6 @@
 # make install PREFIX=DIR   installs into DIR, which can be moved and needs nothing else on the hosts
 # make deb                  builds a Debian package in target/
+# make race                 installs other MPI libraries, and times this checkout beside them
 # make docs                 rewrites the pages that are made from tables
 
 PREFIX ?= /usr/local
@@ -12,7 +13,7 @@ export ROOT = $(DESTDIR)$(PREFIX)
 export BUILT = $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 PACKAGES = rmpirun rmpi-bench rmpi-c-mpich rmpi-c-standard rmpi-c-substitute rmpi-c-table
 
-.PHONY: build install install-programs install-c deb docs
+.PHONY: build install install-programs install-c deb docs race
 
 build:
 	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(PACKAGES))
@@ -32,3 +33,7 @@ deb:
 docs:
 	$(CARGO) run -q -p rmpirun -- --print settings >docs/settings.md
 	$(CARGO) run -q -p rmpi-c-table -- coverage >docs/coverage.md
+
+race:
+	benchmarks/race/peers
+	benchmarks/race/race

@@ -232,6 +232,13 @@ impl File {
     /// Also sets both pointers to zero. A rank whose view could not be made passes its error.
     pub async fn set_view(&self, view: Result<View>) -> Result<()> {
         let _turn = self.take_turn().come().await;
+        let message = "a view of a file that can be written must not name a byte twice";
+        let view = match view {
+            Ok(view) if view.overlaps && self.0.mode.write => {
+                Err(Error::new(ErrorClass::Io, message))
+            }
+            view => view,
+        };
         let shared = view
             .as_ref()
             .map_or(0, |view| view.unit << 1 | view.representation as u64);

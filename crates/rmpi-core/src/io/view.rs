@@ -27,8 +27,8 @@ pub struct View {
     pub(super) unit: u64,
     filetype: Datatype,
     pub(super) representation: Representation,
-    /// Whether one copy of the file type has its bytes in the file's order.
-    tile_ascends: bool,
+    /// Whether either type names a byte twice, which only a file that is not written allows.
+    pub(super) overlaps: bool,
 }
 
 impl Default for View {
@@ -39,7 +39,7 @@ impl Default for View {
             unit: 1,
             filetype: Datatype::BYTE,
             representation: Representation::Native,
-            tile_ascends: true,
+            overlaps: false,
         }
     }
 }
@@ -62,7 +62,7 @@ impl View {
         Ok(View {
             displacement,
             unit: unit as u64,
-            tile_ascends: ascends(&filetype),
+            overlaps: overlaps(etype)? | overlaps(&filetype)?,
             filetype,
             representation,
         })
@@ -109,7 +109,7 @@ impl View {
         let one_tile = self.tile_origin(stream.start) == self.tile_origin(stream.end - 1)
             && stream.end - stream.start <= self.filetype.size() as u64
             && self.filetype.extent() != 0;
-        self.tile_ascends && (one_tile || self.filetype.extent() >= self.filetype.true_extent())
+        !self.overlaps && (one_tile || self.filetype.extent() >= self.filetype.true_extent())
     }
 
     fn tile_origin(&self, at: u64) -> i128 {
@@ -179,6 +179,20 @@ impl View {
         });
         bytes / count.max(1)
     }
+}
+
+/// Refuses what no view may have. The class is ROMIO's, which programs test for.
+fn overlaps(datatype: &Datatype) -> Result<bool> {
+    let ascends = ascends(datatype);
+    let starts = datatype
+        .runs(0, datatype.size())
+        .map(|run| run.displacement);
+    if datatype.true_lower_bound() < 0 || !(ascends || starts.is_sorted()) {
+        let message =
+            "the displacements of a view's types must not be negative, and must not decrease";
+        return Err(Error::new(ErrorClass::Io, message));
+    }
+    Ok(!ascends)
 }
 
 /// Whether each byte of the type lies beyond the one before it.
@@ -283,6 +297,8 @@ mod tests {
         let indexed = |blocks: [(usize, isize); 2]| Datatype::BYTE.indexed(blocks).unwrap();
         assert!(view(0, indexed([(2, 0), (2, 2)])).ascends_over(&(0..100)));
         assert!(!view(0, indexed([(2, 0), (2, 1)])).ascends_over(&(0..4)));
+        assert!(overlaps(&indexed([(1, 3), (1, 0)])).is_err());
+        assert!(overlaps(&indexed([(1, -1), (1, 0)])).is_err());
         let overlapping_tiles = view(0, indexed([(1, 0), (1, 8)]).resized(0, 1).unwrap());
         assert!(
             overlapping_tiles.ascends_over(&(0..2)) && !overlapping_tiles.ascends_over(&(1..3))
