@@ -57,6 +57,7 @@ pub(super) const MAX_COMPARED_BYTES: usize = 16;
 
 impl<'a> Access<'a> {
     /// Where the data that comes back belongs.
+    #[inline(always)]
     pub(super) fn result(self) -> Option<&'a Buffer> {
         match self {
             Access::Put(_) => None,
