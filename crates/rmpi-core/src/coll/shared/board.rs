@@ -113,11 +113,14 @@ impl Board {
 
     /// What `rank` has posted for `step`, if it has. The stamp's 48 bits of step last for months of
     /// nothing but barriers, and may wrap round.
+    ///
+    /// A later step in the same slot counts too. A rank that asks about a step behind its own, to free
+    /// a slot, may find that `rank` has run ahead; by rule 4 that cannot happen for its current step.
     #[inline]
     pub fn notice(&self, rank: usize, step: u64) -> Option<Notice> {
         let head = self.head(rank, step);
         let stamp = head.stamp.load(Acquire);
-        (stamp >> LABEL_BITS == step << LABEL_BITS >> LABEL_BITS).then(|| Notice {
+        (stamp.wrapping_sub(step << LABEL_BITS) as i64 >= 0).then(|| Notice {
             label: stamp as u16,
             bytes: head.bytes.load(Relaxed) as usize,
         })
@@ -178,5 +181,21 @@ impl Part {
             of: 1,
             len,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_stays_posted_when_its_slot_is_used_again() {
+        let mut board = Board::new(Segment::create(Board::bytes_for(1)).unwrap(), 1, 0);
+        assert!(board.notice(0, 1).is_none());
+        board.step = 1 + SLOTS;
+        board.post(Notice { label: 7, bytes: 0 });
+        assert!(board.notice(0, 1).is_some());
+        assert!(board.notice(0, 1 + SLOTS).is_some());
+        assert!(board.notice(0, 1 + 2 * SLOTS).is_none());
     }
 }
