@@ -22,24 +22,27 @@ def cases(suite: unittest.TestSuite) -> Iterator[unittest.TestCase]:
 def main() -> None:
     results, sys.path[0], *names = sys.argv[1:]
     rank = importlib.import_module("mpi4py.MPI").COMM_WORLD.Get_rank()
-    log = Path(results, str(rank)).open("a", buffering=1)
+
+    def record(test: unittest.TestCase, outcome: str, why: str) -> None:
+        with Path(results, str(rank)).open("a") as log:
+            print(json.dumps([test.id(), outcome, why]), file=log)
 
     class Recorder(unittest.TestResult):
         def startTest(self, test: unittest.TestCase) -> None:
             super().startTest(test)
-            print(json.dumps([test.id(), "failed", "it did not end"]), file=log)
+            record(test, "failed", "it did not end")
 
         def stopTest(self, test: unittest.TestCase) -> None:
             faults = [text for _, text in self.errors + self.failures]
             # A skipped subtest is not the test itself.
             skips = [reason for skipped, reason in self.skipped if skipped is test]
             outcome = "failed" if faults else "skipped" if skips else "passed"
-            print(json.dumps([test.id(), outcome, "".join(faults or skips)]), file=log)
+            record(test, outcome, "".join(faults or skips))
             self.errors, self.failures, self.skipped = [], [], []
 
     suite = unittest.defaultTestLoader.loadTestsFromNames(names)
     for test in cases(suite):
-        print(json.dumps([test.id(), "failed", "it was not reached"]), file=log)
+        record(test, "failed", "it was not reached")
     suite.run(Recorder())
 
 

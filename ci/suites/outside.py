@@ -63,7 +63,15 @@ def python_with(*requirements: str, home: Path = CACHE / "python") -> Path:
 
 
 def on_rmpi(prefix: Path, ranks: int) -> list[str]:
-    flags = ["--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "btl_tcp_if_include", "lo"]
+    flags = [
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "--mca",
+        "btl_tcp_if_include",
+        "lo",
+    ]
     return [f"{prefix}/bin/rmpirun", *flags, "-n", str(ranks)]
 
 
@@ -72,7 +80,9 @@ def on_mpich(ranks: int) -> list[str]:
     home = PEERS / "mpich"
     if not home.is_dir():
         root = ["--root-prefix", str(PEERS / ".mamba")]
-        run(["micromamba", "create", "-qy", *root, "-p", str(home), "-c", "conda-forge", "mpich>=5"])
+        run(
+            ["micromamba", "create", "-qy", *root, "-p", str(home), "-c", "conda-forge", "mpich>=5"]
+        )
     settings = [
         f"LD_LIBRARY_PATH={home}/lib",
         "UCX_TLS=self,sm",
