@@ -8,7 +8,7 @@ world = MPI.COMM_WORLD
 assert "rmpi" in MPI.Get_library_version(), MPI.Get_library_version()
 grid = numpy.arange(300 * 240, dtype="f8").reshape(300, 240)
 own = numpy.s_[:, world.rank :: world.size]
-layouts = {
+layouts: dict[str, dict[str, object]] = {
     "plain": {},
     "chunked": {"chunks": (50, 40)},
     "compressed": {"chunks": (50, 40), "compression": "gzip"},
