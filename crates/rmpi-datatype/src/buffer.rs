@@ -266,28 +266,38 @@ impl Buffer {
     /// Copies `source`'s packed stream over this one's, as far as the shorter goes.
     #[inline]
     pub fn copy_from(&self, source: &Buffer) {
-        let len = self.bytes.min(source.bytes);
+        self.copy_range_from(0, source, 0, self.bytes.min(source.bytes));
+    }
+
+    /// Copies `len` bytes from `start` of `source`'s packed stream to `offset` of this one's.
+    ///
+    /// # Panics
+    /// If either stream ends sooner.
+    #[inline]
+    pub fn copy_range_from(&self, offset: usize, source: &Buffer, start: usize, len: usize) {
+        self.assert_holds(offset, len);
+        source.assert_holds(start, len);
         // SAFETY: a contiguous buffer is valid for its packed length, and a buffer that is written
         // shares no bytes with another.
         unsafe {
             match (source.contiguous(), self.contiguous()) {
-                (Some(from), _) => self.unpack_from(0, from, len),
-                (_, Some(to)) => source.pack_to(0, to, len),
-                (None, None) => self.copy_in_stages(source, len),
+                (Some(from), _) => self.unpack_from(offset, from.wrapping_add(start), len),
+                (_, Some(to)) => source.pack_to(start, to.wrapping_add(offset), len),
+                (None, None) => self.copy_in_stages(offset, source, start, len),
             }
         }
     }
 
     #[inline(never)]
-    fn copy_in_stages(&self, source: &Buffer, len: usize) {
+    fn copy_in_stages(&self, offset: usize, source: &Buffer, start: usize, len: usize) {
         let mut stage = MaybeUninit::<[u8; STAGE_BYTES]>::uninit();
         let stage = stage.as_mut_ptr().cast::<u8>();
-        for offset in (0..len).step_by(STAGE_BYTES) {
-            let piece = STAGE_BYTES.min(len - offset);
+        for done in (0..len).step_by(STAGE_BYTES) {
+            let piece = STAGE_BYTES.min(len - done);
             // SAFETY: the stage is local and holds a piece.
             unsafe {
-                source.pack_to(offset, stage, piece);
-                self.unpack_from(offset, stage, piece);
+                source.pack_to(start + done, stage, piece);
+                self.unpack_from(offset + done, stage, piece);
             }
         }
     }

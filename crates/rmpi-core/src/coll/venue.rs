@@ -75,7 +75,10 @@ impl Venue {
     /// Takes the next place in the order of collectives, which is the same on every rank.
     #[inline]
     pub fn next_tag(&self) -> Tag {
-        Tag((self.called.fetch_add(1, Relaxed) % TAG_CYCLE) as i32)
+        // A rank's threads must order their collectives on one communicator themselves.
+        let called = self.called.load(Relaxed);
+        self.called.store(called.wrapping_add(1), Relaxed);
+        Tag((called % TAG_CYCLE) as i32)
     }
 
     /// MPI wants one order for blocking and non-blocking collectives, but MPICH keeps two, and

@@ -41,6 +41,7 @@ use ends::{Inlet, Outlet};
 pub use hesitation::Hesitation;
 use polling::RECENT_RINGS;
 pub use segment::{Segment, Ticket};
+pub use stores::{STREAMABLE, Store, StoreChoice};
 
 use crate::{
     Access, Body, Head, Limits, Peer, Region, RemoteKey, Sink, Transfer, Transport, TransportError,

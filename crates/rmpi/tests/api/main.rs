@@ -9,6 +9,7 @@ mod futures;
 mod objects;
 mod operations;
 mod p2p;
+mod shared_memory;
 mod soundness;
 mod windows;
 

@@ -26,6 +26,12 @@ impl<'a> Reduction<'a> {
         }
     }
 
+    /// A rank that gets no result may have passed any output. Its input stands in, and is only read.
+    pub fn for_result(self, is_wanted: bool) -> Reduction<'a> {
+        let output = if is_wanted { self.output } else { self.input };
+        Reduction { output, ..self }
+    }
+
     pub fn is_in_place(&self) -> bool {
         self.input.base() == self.output.base()
     }

@@ -1,30 +1,41 @@
 //! The layout of the memory that a host's ranks share, and the ordering rules for it.
 //!
 //! ```text
-//! Hall | rank 0: slot 0 .. slot 7 | rank 1: ...
+//! Hall | rank 0: slot 0 .. slot 7 | rank 1: ... | two trays for each pair of ranks
 //! slot: 48 bytes of payload, stamp, size | a longer payload
 //! ```
 //!
+//! A slot is for what any rank may read, and a tray for what goes to just one.
+//!
 //! 1. Ranks go through the same numbered steps, and step `s` uses slot `s % SLOTS` of each.
-//! 2. Only its owner writes a slot. It writes the payload, and then the stamp with release order.
-//! 3. Others read the payload only after reading that step's stamp with acquire order.
+//! 2. A rank writes only its own slot and the trays that it holds, and then its stamp with release order.
+//! 3. Others read those only after reading that step's stamp with acquire order.
 //! 4. A rank that posts a step has finished reading all earlier ones. So a slot may be written again
 //!    once every rank has posted a step later than the one that the slot holds.
+//! 5. Each rank of a pair holds one of its trays. Having seen each other's stamps, they trade them.
+//!    So a rank next writes the lines that it has just read, which are in its cache and in no other:
+//!    between distant cores that halves the time.
 //!
 //! `Meeting` keeps these rules. If a faulty program breaks them, ranks read wrong bytes, but never
 //! outside the segment: no address or length is taken from it.
 #![allow(unsafe_code)]
 
+use std::marker::PhantomData;
+use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rmpi_datatype::{Buffer, Datatype};
+use rmpi_transport::shm::{STREAMABLE, Store, StoreChoice};
 
 use super::MOST_RANKS;
 use crate::Segment;
 
 pub(super) const SLOTS: u64 = 8;
 pub(super) const SLOT_BYTES: usize = 64 << 10;
+
+/// What one rank's trays hold together, at most. It should fit in a core's own cache.
+const TRAYS_BYTES: usize = 256 << 10;
 
 const LINE: usize = 64;
 const INLINE_BYTES: usize = 48;
@@ -59,6 +70,11 @@ pub(super) struct Board {
     segment: Segment,
     ranks: usize,
     me: usize,
+    /// How much a tray holds.
+    pub tray_bytes: usize,
+    /// Whether the trays have been traded an odd number of times.
+    traded: bool,
+    stores: StoreChoice,
     /// The step that this rank is in. The first is 1, as a new segment holds zeros.
     pub step: u64,
     /// A step that every rank is known to have posted.
@@ -67,7 +83,7 @@ pub(super) struct Board {
 
 impl Board {
     pub fn bytes_for(ranks: usize) -> usize {
-        size_of::<Hall>() + ranks * SLOTS as usize * SLOT_STRIDE
+        trays_offset(ranks) + ranks * ranks * (tray_bytes(ranks) + 2 * LINE)
     }
 
     pub fn new(segment: Segment, ranks: usize, me: usize) -> Board {
@@ -76,6 +92,9 @@ impl Board {
             segment,
             ranks,
             me,
+            tray_bytes: tray_bytes(ranks),
+            traded: false,
+            stores: StoreChoice::default(),
             step: 0,
             horizon: 0,
         }
@@ -126,61 +145,127 @@ impl Board {
         })
     }
 
-    /// The payload of `rank` in `step`, as `count` items without gaps. It must not outlive the step.
+    /// The `len` bytes in the slot of `rank` for this step. A few share their line with the stamp.
     #[inline]
-    pub fn items(&self, rank: usize, step: u64, count: usize, datatype: &Datatype) -> Buffer {
-        assert!(datatype.true_lower_bound() == 0 && datatype.is_contiguous(count));
-        let payload = self.payload(rank, step, count.saturating_mul(datatype.size()));
-        // SAFETY: the items fill the payload exactly, and the rules above order the accesses to it.
-        unsafe { Buffer::new(payload, count, datatype.clone()) }
-    }
-
-    /// Fills a part of this rank's payload in the current step, from `offset` of `source`.
-    #[inline]
-    pub fn write(&self, part: Part, source: &Buffer, offset: usize) {
-        // SAFETY: the part lies inside this rank's own slot, which rule 4 has freed.
-        unsafe { source.pack_to(offset, self.part(self.me, part), part.len) }
-    }
-
-    /// Copies a part of the payload of `rank` in the current step to `offset` of `target`.
-    #[inline]
-    pub fn read(&self, rank: usize, part: Part, target: &Buffer, offset: usize) {
-        // SAFETY: the part lies inside the slot, which by rule 3 its owner has finished writing.
-        unsafe { target.unpack_from(offset, self.part(rank, part), part.len) }
-    }
-
-    #[inline]
-    fn part(&self, rank: usize, part: Part) -> *mut u8 {
-        assert!(part.index < part.of);
-        let payload = self.payload(rank, self.step, part.of.saturating_mul(part.len));
-        payload.wrapping_add(part.index * part.len)
-    }
-
-    /// A short payload shares its cache line with the stamp.
-    #[inline]
-    fn payload(&self, rank: usize, step: u64, len: usize) -> *mut u8 {
+    pub fn payload(&self, rank: usize, len: usize) -> Area<'_> {
         assert!(len <= SLOT_BYTES);
-        self.slot(rank, step)
-            .wrapping_add(if len <= INLINE_BYTES { 0 } else { LINE })
+        let offset = if len <= INLINE_BYTES { 0 } else { LINE };
+        Area::new(self.slot(rank, self.step).wrapping_add(offset), len)
+    }
+
+    /// Fills this rank's payload from `offset` of `source`, with the kind of store that is faster here.
+    #[inline]
+    pub fn fill_payload(&mut self, source: &Buffer, offset: usize, len: usize) {
+        let mut stores = match len {
+            ..STREAMABLE => return self.payload(self.me, len).fill(source, offset),
+            _ => std::mem::take(&mut self.stores),
+        };
+        let payload = self.payload(self.me, len);
+        stores.write(len, |store| {
+            match store {
+                Store::Cached => payload.fill(source, offset),
+                Store::Streaming => payload.stream(source, offset),
+            }
+            true
+        });
+        self.stores = stores;
+    }
+
+    /// Whether `len` bytes for each other rank fit beside the stamp, and need no trays.
+    #[inline]
+    pub fn fits_inline(&self, len: usize) -> bool {
+        len <= INLINE_BYTES && len * (self.ranks - 1) <= INLINE_BYTES
+    }
+
+    /// The `len` bytes that `from` has put beside its stamp for `to`.
+    #[inline]
+    pub fn inline(&self, from: usize, to: usize, len: usize) -> Area<'_> {
+        assert!(self.fits_inline(len) && to < self.ranks && to != from);
+        let index = to - usize::from(to > from);
+        Area::new(self.slot(from, self.step).wrapping_add(index * len), len)
+    }
+
+    /// The first `len` bytes of the tray that this rank holds of its pair with `other`.
+    #[inline]
+    pub fn tray(&self, other: usize, len: usize) -> Area<'_> {
+        assert!(other < self.ranks && len <= self.tray_bytes);
+        let (row, column) = if self.traded {
+            (other, self.me)
+        } else {
+            (self.me, other)
+        };
+        let offset =
+            trays_offset(self.ranks) + (row * self.ranks + column) * (self.tray_bytes + 2 * LINE);
+        Area::new(self.segment.base().wrapping_add(offset), len)
+    }
+
+    #[inline]
+    pub fn trade_trays(&mut self) {
+        self.traded = !self.traded;
     }
 }
 
-/// One of the equal parts that make up a payload.
-#[derive(Clone, Copy)]
-pub(super) struct Part {
-    pub index: usize,
-    pub of: usize,
-    pub len: usize,
+#[inline]
+fn trays_offset(ranks: usize) -> usize {
+    size_of::<Hall>() + ranks * SLOTS as usize * SLOT_STRIDE
 }
 
-impl Part {
+fn tray_bytes(ranks: usize) -> usize {
+    SLOT_BYTES.min(TRAYS_BYTES / ranks.next_power_of_two())
+}
+
+/// Bytes of a slot or a tray, which the rules above let this rank write or read.
+#[derive(Clone, Copy)]
+pub(super) struct Area<'a> {
+    start: *mut u8,
+    len: usize,
+    board: PhantomData<&'a Board>,
+}
+
+impl Area<'_> {
     #[inline]
-    pub fn whole(len: usize) -> Part {
-        Part {
-            index: 0,
-            of: 1,
+    fn new(start: *mut u8, len: usize) -> Self {
+        Area {
+            start,
             len,
+            board: PhantomData,
         }
+    }
+
+    #[inline]
+    pub fn fill(self, source: &Buffer, offset: usize) {
+        // SAFETY: the area lies in the segment, and nobody else uses it in this step.
+        unsafe { source.pack_to(offset, self.start, self.len) }
+    }
+
+    fn stream(self, source: &Buffer, offset: usize) {
+        let holds = source
+            .bytes()
+            .checked_sub(offset)
+            .is_some_and(|left| left >= self.len);
+        let Some(from) = source.contiguous().filter(|_| holds) else {
+            return self.fill(source, offset);
+        };
+        // SAFETY: the source holds the range and is not written meanwhile; the area is as for `fill`.
+        unsafe {
+            let from = slice::from_raw_parts(from.add(offset), self.len);
+            rmpi_copy::stream(from, slice::from_raw_parts_mut(self.start, self.len));
+        }
+    }
+
+    #[inline]
+    pub fn copy_to(self, target: &Buffer, offset: usize) {
+        // SAFETY: the area lies in the segment, and its writer has finished.
+        unsafe { target.unpack_from(offset, self.start, self.len) }
+    }
+
+    /// The area as `count` items without gaps. The buffer must not outlive the step.
+    #[inline]
+    pub fn items(self, count: usize, datatype: &Datatype) -> Buffer {
+        let is_dense = datatype.true_lower_bound() == 0 && datatype.is_contiguous(count);
+        assert!(is_dense && count.checked_mul(datatype.size()) == Some(self.len));
+        // SAFETY: the items fill the area exactly, and the rules above order the accesses to it.
+        unsafe { Buffer::new(self.start, count, datatype.clone()) }
     }
 }
 

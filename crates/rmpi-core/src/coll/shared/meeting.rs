@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use rmpi_datatype::Buffer;
 use rmpi_job::settings::Family;
 
-use super::board::{Board, Notice, SLOTS};
+use super::board::{Area, Board, Notice, SLOTS};
 use crate::coll::team::Team;
 use crate::{Error, ErrorClass, Mode, Tag};
 
@@ -83,13 +83,20 @@ impl<'a> Meeting<'a> {
     #[inline]
     pub fn advance(&mut self) -> Outcome {
         self.board.step += 1;
-        if self.board.step >= self.board.horizon + SLOTS {
-            // Asking for more than is needed makes asking rare.
-            let step = self.board.step - SLOTS / 2;
-            self.others()
-                .try_for_each(|rank| self.wait(rank, step).map(drop))?;
-            self.board.horizon = step;
+        if self.board.step < self.board.horizon + SLOTS {
+            return Ok(());
         }
+        self.await_stragglers()
+    }
+
+    #[inline(never)]
+    fn await_stragglers(&mut self) -> Outcome {
+        // Asking for more than is needed makes asking rare.
+        let step = self.board.step - SLOTS / 2;
+        for rank in self.others() {
+            self.wait(rank, step)?;
+        }
+        self.board.horizon = step;
         Ok(())
     }
 
@@ -101,7 +108,8 @@ impl<'a> Meeting<'a> {
     /// The other ranks, starting after this one.
     #[inline]
     pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
-        (self.team.me + 1..self.team.size).chain(0..self.team.me)
+        let Team { me, size, .. } = *self.team;
+        (me + 1..me + size).map(move |rank| if rank < size { rank } else { rank - size })
     }
 
     /// Waits until `rank` has posted this step, with the same notice as this rank.
@@ -116,9 +124,38 @@ impl<'a> Meeting<'a> {
 
     #[inline]
     pub fn heed_all(&mut self) -> Outcome {
-        self.others().try_for_each(|rank| self.heed(rank))?;
+        for rank in self.others() {
+            self.heed(rank)?;
+        }
         self.board.horizon = self.board.step;
         Ok(())
+    }
+
+    /// Where to put `len` bytes for `rank`, in a step that has as many for each other rank.
+    #[inline]
+    pub fn outgoing(&self, rank: usize, len: usize) -> Area<'_> {
+        match self.board.fits_inline(len) {
+            true => self.board.inline(self.team.me, rank, len),
+            false => self.board.tray(rank, len),
+        }
+    }
+
+    /// Waits until the `len` bytes from each other rank are there.
+    #[inline]
+    pub fn trade(&mut self, len: usize) -> Outcome {
+        self.heed_all()?;
+        if !self.board.fits_inline(len) {
+            self.board.trade_trays();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn incoming(&self, rank: usize, len: usize) -> Area<'_> {
+        match self.board.fits_inline(len) {
+            true => self.board.inline(rank, self.team.me, len),
+            false => self.board.tray(rank, len),
+        }
     }
 
     /// A step in which nothing is passed.
@@ -156,7 +193,7 @@ impl<'a> Meeting<'a> {
         self.wake_sleepers();
         let runtime = self.team.runtime();
         let (tries, pause): (u32, fn()) = if runtime.is_crowded() {
-            (YIELDS, std::thread::yield_now)
+            (super::TUNE[0] as u32, std::thread::yield_now)
         } else {
             (SPINS, spin_loop)
         };

@@ -6,12 +6,9 @@ use std::ops::Range;
 use rmpi_datatype::Buffer;
 use rmpi_job::settings::Family;
 
-use super::board::{Part, SLOT_BYTES};
+use super::board::SLOT_BYTES;
 use super::meeting::{Meeting, Outcome, Stop};
-use crate::coll::blocks::Blocks;
-
-/// From this size of block on, one copy between two processes beats two through the board.
-const SMALLEST_DIRECT_BLOCK: usize = 256 << 10;
+use crate::coll::team::Team;
 
 /// `0..total` in runs of at most `longest`. There is always a first.
 #[inline]
@@ -29,15 +26,18 @@ pub(super) fn barrier(meeting: &mut Meeting<'_>) -> Outcome {
 }
 
 /// The root writes a chunk while the others read the one before.
+#[inline]
 pub(super) fn broadcast(meeting: &mut Meeting<'_>, buffer: &Buffer, root: usize) -> Outcome {
     let (bytes, is_root) = (buffer.bytes(), meeting.team.me == root);
     meeting.open(Family::Broadcast, root, bytes)?;
-    let longest = pipeline_chunk(meeting, bytes);
+    if bytes >= super::TUNE[5] {
+        return meeting.synchronize().and(Err(Stop::UseMessages));
+    }
+    let longest = pipeline_chunk(bytes);
     for chunk in chunks(bytes, longest) {
-        let part = Part::whole(chunk.len());
         meeting.advance()?;
         if is_root {
-            meeting.board.write(part, buffer, chunk.start);
+            meeting.board.fill_payload(buffer, chunk.start, chunk.len());
         }
         meeting.post();
         if chunk.start == 0 && bytes > longest {
@@ -45,16 +45,21 @@ pub(super) fn broadcast(meeting: &mut Meeting<'_>, buffer: &Buffer, root: usize)
         }
         if !is_root {
             meeting.heed(root)?;
-            meeting.board.read(root, part, buffer, chunk.start);
+            meeting
+                .board
+                .payload(root, chunk.len())
+                .copy_to(buffer, chunk.start);
         }
     }
     Ok(())
 }
 
-/// Short chunks let the reader start early, which is worth nothing if it has no CPU of its own.
-pub(super) fn pipeline_chunk(meeting: &Meeting<'_>, bytes: usize) -> usize {
-    let _ = meeting;
-    (bytes / 8).next_power_of_two().clamp(8 << 10, SLOT_BYTES)
+/// Short chunks let the reader start early, and long ones need fewer stamps.
+#[inline]
+pub(super) fn pipeline_chunk(bytes: usize) -> usize {
+    (bytes / super::TUNE[2])
+        .next_power_of_two()
+        .clamp(super::TUNE[1], SLOT_BYTES)
 }
 
 pub(super) fn allgather(
@@ -62,84 +67,98 @@ pub(super) fn allgather(
     send: Option<&Buffer>,
     recv: &Buffer,
 ) -> Outcome {
-    let team = meeting.team;
-    let block = recv.bytes() / team.size;
+    let Team { me, size, .. } = *meeting.team;
+    let block = recv.bytes() / size;
     if let Some(send) = send {
-        team.expect_bytes(team.me, send.bytes(), block);
+        meeting.team.expect_bytes(me, send.bytes(), block);
     }
-    open_blocks(meeting, Family::Allgather, block)?;
-    if block == 0 {
+    if !open_blocks(meeting, Family::Allgather, block)? {
         return Ok(());
     }
-    let (source, start) = send.map_or((recv, team.me * block), |send| (send, 0));
+    let (source, start) = send.map_or((recv, me * block), |send| (send, 0));
+    if size == 2 {
+        return exchange(meeting, send, |_| start, recv, block);
+    }
     for chunk in chunks(block, SLOT_BYTES) {
-        let part = Part::whole(chunk.len());
         meeting.advance()?;
-        meeting.board.write(part, source, start + chunk.start);
+        meeting
+            .board
+            .fill_payload(source, start + chunk.start, chunk.len());
         meeting.post();
-        if send.is_some() {
-            meeting
-                .board
-                .read(team.me, part, recv, team.me * block + chunk.start);
+        if let Some(send) = send {
+            recv.copy_range_from(me * block + chunk.start, send, chunk.start, chunk.len());
         }
         meeting.heed_all()?;
         for rank in meeting.others() {
             meeting
                 .board
-                .read(rank, part, recv, rank * block + chunk.start);
+                .payload(rank, chunk.len())
+                .copy_to(recv, rank * block + chunk.start);
         }
     }
     Ok(())
 }
 
-/// A payload holds a chunk of the block for each other rank, starting with the next one.
+#[inline]
 pub(super) fn alltoall(meeting: &mut Meeting<'_>, send: Option<&Buffer>, recv: &Buffer) -> Outcome {
     let team = meeting.team;
-    let (source, of) = (send.unwrap_or(recv), team.size - 1);
     let block = recv.bytes() / team.size;
-    team.expect_bytes(team.me, source.bytes() / team.size, block);
-    open_blocks(meeting, Family::Alltoall, block)?;
-    if block == 0 {
+    if let Some(send) = send {
+        team.expect_bytes(team.me, send.bytes(), recv.bytes());
+    }
+    if !open_blocks(meeting, Family::Alltoall, block)? {
         return Ok(());
     }
-    for chunk in chunks(block, SLOT_BYTES >> of.next_power_of_two().ilog2()) {
+    exchange(meeting, send, |rank| rank * block, recv, block)
+}
+
+/// Gives each rank the block that starts at `start_of(rank)` in `send`, or in `recv` if in place.
+#[inline]
+fn exchange(
+    meeting: &mut Meeting<'_>,
+    send: Option<&Buffer>,
+    start_of: impl Fn(usize) -> usize,
+    recv: &Buffer,
+    block: usize,
+) -> Outcome {
+    let me = meeting.team.me;
+    for chunk in chunks(block, meeting.board.tray_bytes) {
         let len = chunk.len();
         meeting.advance()?;
-        for (index, rank) in meeting.others().enumerate() {
+        for rank in meeting.others() {
             meeting
-                .board
-                .write(Part { index, of, len }, source, rank * block + chunk.start);
+                .outgoing(rank, len)
+                .fill(send.unwrap_or(recv), start_of(rank) + chunk.start);
         }
         meeting.post();
-        if let Some(send) = send.filter(|_| chunk.start == 0) {
-            let own = |whole| Blocks::even(whole, team.size).get(team.me);
-            own(recv).copy_from(&own(send));
-        }
-        meeting.heed_all()?;
-        for (behind, rank) in meeting.others().enumerate() {
-            let index = of - 1 - behind;
-            meeting.board.read(
-                rank,
-                Part { index, of, len },
-                recv,
-                rank * block + chunk.start,
+        if let Some(send) = send {
+            recv.copy_range_from(
+                me * block + chunk.start,
+                send,
+                start_of(me) + chunk.start,
+                len,
             );
+        }
+        meeting.trade(len)?;
+        for rank in meeting.others() {
+            meeting
+                .incoming(rank, len)
+                .copy_to(recv, rank * block + chunk.start);
         }
     }
     Ok(())
 }
 
-/// Takes the only step of an exchange whose blocks are empty, misfit or too large for the board.
+/// Opens an exchange of blocks, and says whether any have to move. If they are empty, misfit or
+/// too large for the board, it takes the only step itself.
 #[inline]
-fn open_blocks(meeting: &mut Meeting<'_>, family: Family, block: usize) -> Outcome {
+fn open_blocks(meeting: &mut Meeting<'_>, family: Family, block: usize) -> Result<bool, Stop> {
     meeting.open(family, 0, block)?;
-    if meeting.team.call.has_failed() {
-        meeting.pass().and(Err(Stop::Failed))
-    } else if block == 0 {
-        meeting.pass()
-    } else if block >= SMALLEST_DIRECT_BLOCK {
+    if block == 0 || meeting.team.call.has_failed() {
+        meeting.pass().map(|()| false)
+    } else if block >= super::TUNE[3] {
         meeting.synchronize().and(Err(Stop::UseMessages))
     } else {
-        Ok(())
+        Ok(true)
     }
 }

@@ -5,12 +5,13 @@ use std::ops::Range;
 use rmpi_datatype::{Buffer, Op};
 use rmpi_job::settings::Family;
 
-use super::board::{Part, SLOT_BYTES};
+use super::board::Area;
 use super::meeting::{Meeting, Outcome};
 use super::movement::{chunks, pipeline_chunk};
 use crate::coll::algorithms::{Fold, Reduction};
 use crate::coll::blocks::Cuts;
 use crate::coll::scratch;
+use crate::coll::team::Team;
 
 /// From this size on, more than two ranks share the arithmetic out, at the price of a second step.
 const SMALLEST_SHARED_OUT: usize = 4 << 10;
@@ -31,94 +32,157 @@ pub(super) fn reduce(
     reduction: Reduction<'_>,
     root: Option<usize>,
 ) -> Outcome {
-    let Reduction { input, output, op } = reduction;
-    let (team, bytes, item) = (meeting.team, input.bytes(), input.datatype().size());
+    let bytes = reduction.input.bytes();
     meeting.open(
         root.map_or(Family::Allreduce, |_| Family::Reduce),
         root.unwrap_or(0),
         bytes,
     )?;
-    if bytes == 0 {
-        return meeting.pass();
+    let wants_result = root.is_none_or(|root| root == meeting.team.me);
+    match (meeting.team.size, root) {
+        _ if bytes == 0 => meeting.pass(),
+        (2, None) => swap(meeting, reduction),
+        (2, Some(_)) => stream(meeting, reduction, wants_result),
+        _ if bytes < super::TUNE[9] => all_at_once(meeting, reduction, wants_result),
+        _ => share_out(meeting, reduction, wants_result),
     }
-    let wants_result = root.is_none_or(|root| root == team.me);
-    let shares_out = team.size > 2 && bytes >= SMALLEST_SHARED_OUT;
-    let longest = if team.size == 2 && root.is_some() {
-        pipeline_chunk(meeting, bytes)
-    } else {
-        SLOT_BYTES
-    };
-    let has_many_steps = shares_out || bytes > longest;
+}
 
-    for chunk in chunks(
-        input.count(),
-        if bytes > longest {
-            longest / item
-        } else {
-            bytes
-        },
-    ) {
-        let count = chunk.len();
+/// Calls `step` on each chunk of the vector, of at most `longest` bytes.
+#[inline]
+fn in_chunks(
+    reduction: Reduction<'_>,
+    longest: usize,
+    mut step: impl FnMut(Reduction<'_>) -> Outcome,
+) -> Outcome {
+    let Reduction { input, output, op } = reduction;
+    if input.bytes() <= longest {
+        return step(reduction);
+    }
+    chunks(input.count(), longest / input.datatype().size()).try_for_each(|chunk| {
+        let [input, output] = &[input, output].map(|vector| vector.slice(chunk.start, chunk.len()));
+        step(Reduction { input, output, op })
+    })
+}
+
+/// Two ranks swap their vectors, and each does all the arithmetic.
+#[inline]
+fn swap(meeting: &mut Meeting<'_>, reduction: Reduction<'_>) -> Outcome {
+    let other = 1 - meeting.team.me;
+    in_chunks(reduction, meeting.board.tray_bytes, |chunk| {
+        let len = chunk.input.bytes();
         meeting.advance()?;
-        if team.size > 2 || root != Some(team.me) {
-            meeting
-                .board
-                .write(Part::whole(count * item), input, chunk.start * item);
+        meeting.outgoing(other, len).fill(chunk.input, 0);
+        meeting.post();
+        meeting.trade(len)?;
+        combine_pair(chunk, meeting.incoming(other, len), other);
+        Ok(())
+    })
+}
+
+/// One of two ranks writes a chunk while the root reduces the one before.
+fn stream(meeting: &mut Meeting<'_>, reduction: Reduction<'_>, is_root: bool) -> Outcome {
+    let (other, bytes) = (1 - meeting.team.me, reduction.input.bytes());
+    let longest = pipeline_chunk(bytes);
+    let mut must_compare = bytes > longest;
+    in_chunks(reduction.for_result(is_root), longest, |chunk| {
+        let len = chunk.input.bytes();
+        meeting.advance()?;
+        if !is_root {
+            meeting.board.fill_payload(chunk.input, 0, len);
         }
         meeting.post();
-        if wants_result || shares_out || (has_many_steps && chunk.start == 0) {
+        if std::mem::take(&mut must_compare) || is_root {
             meeting.heed_all()?;
         }
-        let result = wants_result.then(|| output.slice(chunk.start, count));
-        let (board, step) = (&*meeting.board, meeting.board.step);
-        let posted = |rank| board.items(rank, step, count, input.datatype());
-        match result {
-            _ if shares_out => share_out(meeting, reduction, count, result)?,
-            Some(result) if team.size == 2 => {
-                let (mine, theirs) = (input.slice(chunk.start, count), posted(1 - team.me));
-                let (left, right) = if team.me == 0 {
-                    (&mine, &theirs)
-                } else {
-                    (&theirs, &mine)
-                };
-                op.combine(left, right, &result);
-            }
-            Some(result) => total(team.size, op, &posted, &result),
-            None => {}
+        if is_root {
+            combine_pair(chunk, meeting.board.payload(other, len), other);
         }
+        Ok(())
+    })
+}
+
+#[inline]
+fn combine_pair(reduction: Reduction<'_>, theirs: Area<'_>, other: usize) {
+    let Reduction { input, output, op } = reduction;
+    let theirs = &theirs.items(input.count(), input.datatype());
+    let (left, right) = if other == 0 {
+        (theirs, input)
+    } else {
+        (input, theirs)
+    };
+    op.combine(left, right, output);
+}
+
+/// Every rank posts its short vector, and those that want the result each reduce them all.
+fn all_at_once(meeting: &mut Meeting<'_>, reduction: Reduction<'_>, wants_result: bool) -> Outcome {
+    let Reduction { input, output, op } = reduction;
+    meeting.advance()?;
+    meeting.board.fill_payload(input, 0, input.bytes());
+    meeting.post();
+    if wants_result {
+        meeting.heed_all()?;
+        let operand = |rank| {
+            meeting
+                .board
+                .payload(rank, input.bytes())
+                .items(input.count(), input.datatype())
+        };
+        total(meeting.team.size, op, &operand, output);
     }
     Ok(())
 }
 
-/// Each rank reduces its share of the `count` items that all have posted, and posts that.
-fn share_out(
-    meeting: &mut Meeting<'_>,
-    reduction: Reduction<'_>,
-    count: usize,
-    result: Option<Buffer>,
-) -> Outcome {
-    let (team, datatype) = (meeting.team, reduction.input.datatype());
-    let cuts = Cuts::balanced(count, team.size);
-    let share_of = |rank: usize| cuts.start(rank + 1) - cuts.start(rank);
-    meeting.advance()?;
-    let (board, step) = (&*meeting.board, meeting.board.step);
-    let operand = |rank| cuts.block(&board.items(rank, step - 1, count, datatype), team.me);
-    total(
-        team.size,
-        reduction.op,
-        &operand,
-        &board.items(team.me, step, share_of(team.me), datatype),
+/// Each rank is handed one share of every vector, reduces it, and posts that share of the result.
+fn share_out(meeting: &mut Meeting<'_>, reduction: Reduction<'_>, wants_result: bool) -> Outcome {
+    let Team { me, size, .. } = *meeting.team;
+    let (datatype, item) = (
+        reduction.input.datatype(),
+        reduction.input.datatype().size(),
     );
-    meeting.post();
-    let Some(result) = result else { return Ok(()) };
-    meeting.heed_all()?;
-    for rank in 0..team.size {
-        let part = Part::whole(share_of(rank) * datatype.size());
-        meeting
-            .board
-            .read(rank, part, &result, cuts.start(rank) * datatype.size());
-    }
-    Ok(())
+    let longest = meeting.board.tray_bytes / item * item * size;
+    in_chunks(
+        reduction.for_result(wants_result),
+        longest,
+        |Reduction { input, output, op }| {
+            let cuts = Cuts::balanced(input.count(), size);
+            let share_of = |rank: usize| cuts.start(rank + 1) - cuts.start(rank);
+            meeting.advance()?;
+            for rank in meeting.others() {
+                meeting
+                    .board
+                    .tray(rank, share_of(rank) * item)
+                    .fill(input, cuts.start(rank) * item);
+            }
+            meeting.post();
+            meeting.heed_all()?;
+            meeting.board.trade_trays();
+
+            meeting.advance()?;
+            let (board, count) = (&*meeting.board, share_of(me));
+            let operand = |rank| match rank == me {
+                true => cuts.block(input, me),
+                false => board.tray(rank, count * item).items(count, datatype),
+            };
+            total(
+                size,
+                op,
+                &operand,
+                &board.payload(me, count * item).items(count, datatype),
+            );
+            meeting.post();
+            if wants_result {
+                meeting.heed_all()?;
+                for rank in 0..size {
+                    meeting
+                        .board
+                        .payload(rank, share_of(rank) * item)
+                        .copy_to(output, cuts.start(rank) * item);
+                }
+            }
+            Ok(())
+        },
+    )
 }
 
 /// Combines the operands of two or more ranks into `out`, which overlaps none of them.
