@@ -16,7 +16,7 @@ PACKAGES = rmpirun rmpi-bench rmpi-c-mpich rmpi-c-standard rmpi-c-substitute rmp
 .PHONY: build install install-programs install-c deb docs race
 
 build:
-	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(PACKAGES))
+	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(PACKAGES)) $(if $(FEATURES),--features $(FEATURES))
 
 install: install-programs install-c
 

@@ -51,9 +51,10 @@ impl Port {
 
     /// Whether the "device" is a kernel driver that copies with the CPU, like Soft-RoCE.
     pub fn is_software(&self) -> bool {
-        let folder = self.context.folder().canonicalize();
-        folder.is_ok_and(|it| it.starts_with("/sys/devices/virtual"))
-            || self.context.folder().join("parent").exists()
+        let folder = self.context.folder();
+        let description = std::fs::read_to_string(folder.join("node_desc")).unwrap_or_default();
+        // Only Soft-RoCE names a parent interface.
+        folder.join("parent").exists() || description.starts_with("Software iWARP")
     }
 
     /// Higher for a port that is likelier to be the cluster's interconnect.

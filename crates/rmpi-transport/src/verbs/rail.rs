@@ -11,7 +11,7 @@ use super::device::{
 };
 use super::discovery::{Network, Port};
 use super::packet::Header;
-use super::sys::{IBV_ACCESS_REMOTE_WRITE, ibv_sge};
+use super::sys::{IBV_ACCESS_REMOTE_WRITE, IBV_QPF_GRH_REQUIRED, ibv_sge};
 
 const FIRST_QUEUE_ENTRIES: u32 = 1023;
 const MOST_READS: i32 = 16;
@@ -47,7 +47,9 @@ impl Rail {
             path: PathOptions {
                 port: port.number,
                 gid_index,
-                global: port.network != Network::InfiniBand || settings.verbs_gid_index.is_some(),
+                global: port.network != Network::InfiniBand
+                    || port.state.flags & IBV_QPF_GRH_REQUIRED != 0
+                    || settings.verbs_gid_index.is_some(),
                 timeout: settings.verbs_timeout.min(31),
                 service_level: settings.verbs_service_level,
                 traffic_class: settings.verbs_traffic_class,

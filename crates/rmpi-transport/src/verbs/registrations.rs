@@ -121,7 +121,7 @@ impl Registrations {
             Err(error)
                 if error.kind() == io::ErrorKind::OutOfMemory && !self.entries.is_empty() =>
             {
-                self.forget(0..usize::MAX);
+                self.forget_all();
                 on_every_port(&self.domains)
             }
             outcome => outcome,
@@ -180,6 +180,10 @@ impl Registrations {
         }
     }
 
+    pub fn forget_all(&mut self) {
+        self.forget(0..usize::MAX);
+    }
+
     fn forget(&mut self, range: Range<usize>) -> u64 {
         let mut forgotten = 0;
         while let Some((&start, entry)) = self.entries.range(..range.end).next_back()
@@ -215,6 +219,6 @@ impl Registrations {
 
 impl Drop for Registrations {
     fn drop(&mut self) {
-        self.forget(0..usize::MAX);
+        self.forget_all();
     }
 }

@@ -38,10 +38,35 @@ pub struct Piece {
 }
 
 enum Local {
+    /// Nothing is pinned for a transfer that still waits its turn.
+    Undecided,
     Copied(SendBuffer),
     Pinned(Pins),
     /// Each piece is registered while those before it travel.
     Piecewise,
+}
+
+impl Local {
+    fn choose(
+        transfer: &Transfer,
+        fabric: &mut Fabric,
+        registrations: &mut Registrations,
+    ) -> Local {
+        let (region, len) = (transfer.local, transfer.local.len());
+        let is_small = len <= COPIED_BYTES.min(fabric.plan.max_message);
+        if is_small && let Some(buffer) = fabric.send_buffers.take(len) {
+            if transfer.direction == Direction::Put {
+                let (memory, offset) = fabric.send_buffers.place(buffer);
+                memory.copy_from(offset, region);
+            }
+            Local::Copied(buffer)
+        } else if !is_small && registrations.can_keep(region) {
+            let pins = registrations.pin(region, usage(transfer.direction));
+            pins.map_or(Local::Piecewise, Local::Pinned)
+        } else {
+            Local::Piecewise
+        }
+    }
 }
 
 struct Active {
@@ -107,27 +132,12 @@ impl Transfers {
             .remove(&bytemuck::cast::<_, Exposure>(key.0).serial);
     }
 
-    pub fn start(&mut self, fabric: &mut Fabric, peer: Peer, transfer: Transfer) {
-        let (region, len) = (transfer.local, transfer.local.len());
-        let is_small = len <= COPIED_BYTES.min(fabric.plan.max_message);
-        let local = if let Some(buffer) = is_small.then(|| fabric.send_buffers.take(len)).flatten()
-        {
-            if transfer.direction == Direction::Put {
-                let (memory, offset) = fabric.send_buffers.place(buffer);
-                memory.copy_from(offset, region);
-            }
-            Local::Copied(buffer)
-        } else if !is_small && self.registrations.can_keep(region) {
-            let pins = self.registrations.pin(region, usage(transfer.direction));
-            pins.map_or(Local::Piecewise, Local::Pinned)
-        } else {
-            Local::Piecewise
-        };
+    pub fn start(&mut self, peer: Peer, transfer: Transfer) {
         self.next_serial += 1;
         let active = Active {
             peer,
             transfer,
-            local,
+            local: Local::Undecided,
             posted: 0,
             pieces: 0,
             failure: None,
@@ -252,6 +262,9 @@ fn post_piece(
     let Some((port, lane)) = usable.min_by_key(|(_, lane)| lane.pieces) else {
         return false;
     };
+    if matches!(active.local, Local::Undecided) {
+        active.local = Local::choose(&active.transfer, fabric, registrations);
+    }
     let share = whole
         .len()
         .div_ceil(ports)
@@ -274,14 +287,16 @@ fn post_piece(
         Local::Pinned(pins) => (Some(in_place(pins)), None),
         // Two pieces keep a port busy, and more would only pin more.
         Local::Piecewise if lane.pieces >= 2 => return false,
-        Local::Piecewise => match registrations.pin_once(region, usage(direction)) {
-            Ok(pins) => (Some(in_place(&pins)), Some(pins)),
-            Err(_) if active.pieces != 0 => return false,
-            Err(error) => {
-                active.failure = Some(TransportError(format!("{} {error}", fabric.whoami)));
-                (None, None)
+        Local::Piecewise | Local::Undecided => {
+            match registrations.pin_once(region, usage(direction)) {
+                Ok(pins) => (Some(in_place(&pins)), Some(pins)),
+                Err(_) if active.pieces != 0 => return false,
+                Err(error) => {
+                    active.failure = Some(TransportError(format!("{} {error}", fabric.whoami)));
+                    (None, None)
+                }
             }
-        },
+        }
     };
     let finish = Then::Finish(Piece {
         transfer: serial,

@@ -256,7 +256,7 @@ impl Transport for Verbs {
             self.serve_devices();
             self.settle_troubles(sink);
             self.serve_calls(sink);
-            self.meet_deadlines();
+            self.meet_deadlines(sink);
             self.settle_troubles(sink);
         }
         !ready.is_empty()
@@ -295,7 +295,7 @@ impl Transport for Verbs {
         {
             self.want(with)?;
         }
-        self.transfers.start(&mut self.fabric, with, transfer);
+        self.transfers.start(with, transfer);
         self.transfers.advance(&mut self.fabric, &mut self.links);
         Ok(())
     }

@@ -59,7 +59,9 @@ impl Verbs {
     }
 
     /// Calls again where a pause is over, and ends attempts that have taken too long.
-    pub fn meet_deadlines(&mut self) {
+    pub fn meet_deadlines(&mut self, sink: &mut dyn Sink) {
+        // A hello that has arrived opens its link in time.
+        self.drain(sink);
         let now = Instant::now();
         let due = self
             .connector
@@ -120,7 +122,9 @@ impl Verbs {
         let exchange = &mut self.connector.exchange;
         let made = Lane::new(&mut self.fabric, id, |rail, shape| {
             exchange.create_pair(call, rail, shape)
-        })?;
+        });
+        // The next attempt then has the locked memory that the cache was holding.
+        let made = made.inspect_err(|_| self.transfers.registrations.forget_all())?;
         if made.pool.is_none() {
             self.sharers.insert(made.pair.number, peer);
         }

@@ -13,6 +13,7 @@ pub const IBV_TRANSPORT_IWARP: c_int = 1;
 pub const IBV_PORT_INIT: u32 = 2;
 pub const IBV_PORT_ACTIVE: u32 = 4;
 pub const IBV_LINK_LAYER_ETHERNET: u8 = 2;
+pub const IBV_QPF_GRH_REQUIRED: u8 = 1;
 pub const IBV_FORK_UNNEEDED: u32 = 2;
 
 pub const IBV_ACCESS_LOCAL_WRITE: u32 = 1;
