@@ -10,6 +10,8 @@ struct Shape {
     ranks: usize,
     /// Of the whole vector, or of all the blocks that one rank holds.
     bytes: usize,
+    /// Connections are probably not open yet, and opening one costs more than many rounds.
+    is_first: bool,
 }
 
 impl Shape {
@@ -26,7 +28,10 @@ type Rule = (Algorithm, fn(Shape) -> bool);
 fn rules(family: Family) -> &'static [Rule] {
     use Algorithm::*;
     match family {
-        Family::Barrier => &[(Dissemination, |_| true)],
+        Family::Barrier => &[
+            (Binomial, |shape| shape.is_first && shape.ranks > 64),
+            (Dissemination, |_| true),
+        ],
         Family::Broadcast => &[
             (ScatterAllgather, |shape| {
                 shape.ranks > 2 && shape.block() >= 32 * KIB
@@ -73,6 +78,7 @@ pub(super) fn choose(team: &Team<'_>, family: Family, bytes: usize, commutes: bo
     let shape = Shape {
         ranks: team.size,
         bytes,
+        is_first: team.call.is_first(),
     };
     let forced = team.runtime().settings().coll_algorithms.forced(family);
     let tabled = rules(family).iter().filter(|(_, applies)| applies(shape));

@@ -39,6 +39,12 @@ impl<'a> CollectiveCall<'a> {
         self.channel
     }
 
+    /// Whether this is the communicator's first blocking collective, or has come round to its tag.
+    #[inline]
+    pub fn is_first(&self) -> bool {
+        self.tag == Tag(0)
+    }
+
     /// Another call on the same channel, with faults of its own.
     pub fn beside(&self, tag: Tag) -> CollectiveCall<'a> {
         CollectiveCall::new(self.channel, tag)
