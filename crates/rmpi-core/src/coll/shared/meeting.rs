@@ -193,7 +193,7 @@ impl<'a> Meeting<'a> {
         self.wake_sleepers();
         let runtime = self.team.runtime();
         let (tries, pause): (u32, fn()) = if runtime.is_crowded() {
-            (super::TUNE[0] as u32, std::thread::yield_now)
+            (YIELDS, std::thread::yield_now)
         } else {
             (SPINS, spin_loop)
         };

@@ -177,19 +177,3 @@ fn misuse<T>(why: &TryLockError<T>) -> Error {
     };
     Error::new(ErrorClass::Comm, message)
 }
-
-pub static TUNE: std::sync::LazyLock<[usize; 10]> = std::sync::LazyLock::new(|| {
-    [
-        ("YIELDS", 8),
-        ("MINCHUNK", 8192),
-        ("DIV", 8),
-        ("DIRECT", 1 << 30),
-        ("STREAM", 1 << 30),
-        ("BDIRECT", 1 << 30),
-        ("RDIRECT", 1 << 30),
-        ("PAUSE", 1),
-        ("PREF", 0),
-        ("OUT", 4096),
-    ]
-    .map(|(n, d)| std::env::var(format!("TUNE_{n}")).map_or(d, |v| v.parse().unwrap()))
-});

@@ -6,9 +6,13 @@ use std::ops::Range;
 use rmpi_datatype::Buffer;
 use rmpi_job::settings::Family;
 
-use super::board::SLOT_BYTES;
+use super::board::{SLOT_BYTES, SLOTS};
 use super::meeting::{Meeting, Outcome, Stop};
 use crate::coll::team::Team;
+
+/// From this size on, data for one rank goes as a message, which may need only one copy.
+const SMALLEST_DIRECT: usize = 256 << 10;
+const SHORTEST_CHUNK: usize = 8 << 10;
 
 /// `0..total` in runs of at most `longest`. There is always a first.
 #[inline]
@@ -30,7 +34,7 @@ pub(super) fn barrier(meeting: &mut Meeting<'_>) -> Outcome {
 pub(super) fn broadcast(meeting: &mut Meeting<'_>, buffer: &Buffer, root: usize) -> Outcome {
     let (bytes, is_root) = (buffer.bytes(), meeting.team.me == root);
     meeting.open(Family::Broadcast, root, bytes)?;
-    if bytes >= super::TUNE[5] {
+    if meeting.team.size == 2 && bytes >= SMALLEST_DIRECT {
         return meeting.synchronize().and(Err(Stop::UseMessages));
     }
     let longest = pipeline_chunk(bytes);
@@ -57,9 +61,9 @@ pub(super) fn broadcast(meeting: &mut Meeting<'_>, buffer: &Buffer, root: usize)
 /// Short chunks let the reader start early, and long ones need fewer stamps.
 #[inline]
 pub(super) fn pipeline_chunk(bytes: usize) -> usize {
-    (bytes / super::TUNE[2])
+    (bytes / SLOTS as usize)
         .next_power_of_two()
-        .clamp(super::TUNE[1], SLOT_BYTES)
+        .clamp(SHORTEST_CHUNK, SLOT_BYTES)
 }
 
 pub(super) fn allgather(
@@ -156,7 +160,7 @@ fn open_blocks(meeting: &mut Meeting<'_>, family: Family, block: usize) -> Resul
     meeting.open(family, 0, block)?;
     if block == 0 || meeting.team.call.has_failed() {
         meeting.pass().map(|()| false)
-    } else if block >= super::TUNE[3] {
+    } else if block >= SMALLEST_DIRECT {
         meeting.synchronize().and(Err(Stop::UseMessages))
     } else {
         Ok(true)

@@ -43,7 +43,7 @@ pub(super) fn reduce(
         _ if bytes == 0 => meeting.pass(),
         (2, None) => swap(meeting, reduction),
         (2, Some(_)) => stream(meeting, reduction, wants_result),
-        _ if bytes < super::TUNE[9] => all_at_once(meeting, reduction, wants_result),
+        _ if bytes < SMALLEST_SHARED_OUT => all_at_once(meeting, reduction, wants_result),
         _ => share_out(meeting, reduction, wants_result),
     }
 }
