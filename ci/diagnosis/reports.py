@@ -73,7 +73,9 @@ class Program:
 
     def run(self, flags: str, case: str) -> tuple[int, str]:
         command = ["timeout", str(SECONDS_PER_JOB), *self.command(flags, case)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        )
         return done.returncode, done.stderr
 
     def pattern(self, saying: str, case: str) -> str:
@@ -103,7 +105,9 @@ def check_sigquit(program: Program) -> None:
     release.unlink(missing_ok=True)
     pattern = program.pattern("rank 0: computing.*\n  ranks 1-2: in .*HERE", "busy")
     with log.open("w") as errors:
-        job = subprocess.Popen(program.command(f"--timeout {SECONDS_PER_JOB}", "busy"), stderr=errors)
+        job = subprocess.Popen(
+            program.command(f"--timeout {SECONDS_PER_JOB}", "busy"), stderr=errors
+        )
         while job.poll() is None and not re.search(pattern, log.read_text()):
             if "ready" in log.read_text():
                 job.send_signal(signal.SIGQUIT)
