@@ -4,7 +4,7 @@ use crate::{Error, ErrorClass, Result};
 
 /// Fills the zeros of `dimensions`, largest first, so that the product is `ranks` and the longest
 /// of the filled ones exceeds the shortest by as little as possible. Among equals, as in MPICH, the
-/// shortest is as long as possible.
+/// shortest is as long as possible, then the next shortest, and so on.
 pub fn balanced_dimensions(ranks: usize, dimensions: &mut [usize]) -> Result<()> {
     let free = dimensions.iter().filter(|&&length| length == 0).count();
     let fixed = (dimensions.iter()).fold(1_usize, |product, &length| {
@@ -60,7 +60,9 @@ impl Search {
         if rest == 1 {
             let shortest = last.filter(|_| left == 0).unwrap_or(1);
             let spread = longest.unwrap_or(1) - shortest;
-            let is_longer = self.chosen.first() > self.best.first();
+            let by_count = self.chosen.len().cmp(&self.best.len());
+            let from_shortest = self.chosen.iter().rev().cmp(self.best.iter().rev());
+            let is_longer = by_count.then(from_shortest).is_gt();
             if spread < self.best_spread || (spread == self.best_spread && is_longer) {
                 (self.best, self.best_spread) = (self.chosen.clone(), spread);
             }
@@ -100,6 +102,7 @@ mod tests {
         assert_eq!(filled(6, [0, 3, 0]).unwrap(), [2, 3, 1]);
         assert_eq!(filled(72, [0, 0]).unwrap(), [9, 8]);
         assert_eq!(filled(360, [0; 3]).unwrap(), [10, 6, 6]);
+        assert_eq!(filled(98_784, [0; 5]).unwrap(), [14, 14, 9, 8, 7]);
         assert_eq!(filled(1, []).unwrap(), [0; 0]);
         let many = filled(2_095_133_040, [0; 20]).unwrap();
         assert_eq!((many[0], many.iter().product()), (19, 2_095_133_040));
