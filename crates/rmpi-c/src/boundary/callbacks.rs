@@ -90,8 +90,8 @@ impl Function {
             datatype.to_c() as i32 => i32, target.0 => usize));
     }
 
-    /// `MPI_Comm_errhandler_function` and its kin.
-    pub fn handle_error(self, kind: Kind, object: Handle, mut code: i32) {
+    /// `MPI_Comm_errhandler_function` and its kin. Returns the code, which it may have changed.
+    pub fn handle_error(self, kind: Kind, object: Handle, mut code: i32) -> i32 {
         with_handle!(kind, object, |object: H| {
             type Handler = unsafe extern "C-unwind" fn(*mut H, *mut i32, ...);
             // SAFETY: the program gave us a function of this type.
@@ -99,6 +99,7 @@ impl Function {
                 transmute_copy::<_, Handler>(&(self.0 as *const c_void))(object, &mut code, 0usize)
             }
         });
+        code
     }
 
     /// `MPIX_Comm_errhandler_function_x` and its kin.

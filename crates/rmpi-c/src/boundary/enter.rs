@@ -85,10 +85,9 @@ fn report(call: &Call, owner: Owner, failure: Failure) -> i32 {
     };
     error_codes::remember(code, &message);
     match failure.owner().unwrap_or(owner) {
-        Owner::Caller if code == mpi::ERR_ARG.int() => return mpi::T_ERR_INVALID.int(),
+        Owner::Caller if code == mpi::ERR_ARG.int() => mpi::T_ERR_INVALID.int(),
         owner => errhandler::raise(owner, code, &message),
     }
-    code
 }
 
 /// The arguments that an error of the core can be about, going by its class.

@@ -122,10 +122,11 @@ fn choose(owner: Owner) -> Option<Chosen> {
         .or_else(|| initial(mpi::COMM_WORLD))
 }
 
-/// Calls the owner's handler, which may end the job.
-pub fn raise(owner: Owner, code: i32, message: &str) {
+/// Calls the owner's handler, which may end the job. Returns the code for the call to return,
+/// which, as in MPICH, the handler may change.
+pub fn raise(owner: Owner, code: i32, message: &str) -> i32 {
     if matches!(owner, Owner::Caller) {
-        return;
+        return code;
     }
     let Some((handler, kind, object)) = choose(owner) else {
         abort(code, message)
@@ -138,9 +139,10 @@ pub fn raise(owner: Owner, code: i32, message: &str) {
             (_, Some((state, _))) => user
                 .function
                 .handle_error_with_state(kind, object, code, state),
-            (None, None) => user.function.handle_error(kind, object, code),
+            (None, None) => return user.function.handle_error(kind, object, code),
         },
     }
+    code
 }
 
 fn abort(code: i32, message: &str) -> ! {
