@@ -15,9 +15,16 @@ fails 1 'FAULT +ssh +h2 +its host key is not known' \
   rmpirun --doctor --launch-agent-args -oUserKnownHostsFile=/dev/null -H h2
 fails 1 'FAULT +prefix +h2 +the prefix is missing' rmpirun --doctor --prefix /absent -H h2
 
-echo "a dead pair, and an MTU that differs"
-ip -n h4 link set eth0 mtu 1400
+echo "a dead pair"
 ip -n h2 route add prohibit 192.0.2.3
 ip -n h3 route add prohibit 192.0.2.2
-fails 1 'FAULT +mtu +h4 .*FAULT +tcp +h2 to h3 +this pair is dead' rmpirun --doctor -H 'h[2-4]'
+fails 1 'FAULT +tcp +h2 to h3 +this pair is dead' rmpirun --doctor -H h2,h3
+
+echo "an MTU that differs"
+# Unlike the lab's sshd, this agent gives each host its own /sys.
+# shellcheck disable=SC2016 # The agent expands its own arguments.
+echo 'host=$1; shift; exec ip netns exec "$host" sh -c "$*"' >agent
+ip -n h4 link set eth0 mtu 1400
+fails 1 'FAULT +mtu +h4 +the MTU of eth0 is 1400, against 1500 on h2' \
+  rmpirun --doctor --mca btl self --launch-agent "sh $work/agent" -H h2,h4
 nothing_is_left "the doctor"
