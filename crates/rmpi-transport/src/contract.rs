@@ -25,8 +25,8 @@ pub struct Limits {
 /// Whether a frame may wait for company, to share a system call or a doorbell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
-/// Only deep in a flood of frames to one peer may it be held as well.
-Now,
+    /// Only deep in a flood of frames to one peer may it be held as well.
+    Now,
     /// It may be held until the next [`Transport::poll`]. The first frame of a burst should not be.
     Soon,
 }

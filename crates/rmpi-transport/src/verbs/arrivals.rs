@@ -130,8 +130,8 @@ impl Verbs {
         let (Some(pool), Some(credits)) = (&mut lane.pool, &mut lane.credits) else {
             return Ok(());
         };
-        let header = link.inbox.accept(peer, pool.bytes(id.buffer(), len), sink);
-        pool.release(id.buffer());
+        let header = link.inbox.accept(peer, pool.bytes(id.number(), len), sink);
+        pool.release(id.number());
         if credits.arrive(header.kind.spends_credit()) {
             self.fabric.counts.refills += 1;
             pool.post_idle(&*lane.pair, lane.id, Work::Receive)?;
@@ -162,14 +162,14 @@ impl Verbs {
         let packet = link.map(|link| {
             let header = link
                 .inbox
-                .accept(link.peer, shared.pool.bytes(id.buffer(), len), sink);
+                .accept(link.peer, shared.pool.bytes(id.number(), len), sink);
             if let Some(credits) = &mut link.lanes[id.lane()].credits {
                 // The shared queue has promised the buffers, so its own refills stand in for the lane's.
                 credits.arrive(header.kind.spends_credit());
             }
             (link.peer, header)
         });
-        if shared.release(id.buffer()) {
+        if shared.release(id.number()) {
             self.fabric.counts.refills += 1;
             outcome = outcome.and(shared.refill());
         }
@@ -212,7 +212,7 @@ impl Verbs {
             return;
         };
         let lane = &mut link.lanes[id.lane()];
-        match lane.complete() {
+        match lane.complete(id).unwrap_or(Then::Nothing) {
             Then::Nothing | Then::Confirm => {}
             Then::Release(buffer) => self.fabric.send_buffers.release(buffer),
             Then::Finish(piece) => {

@@ -39,8 +39,11 @@ pub struct Lane {
     outstanding: u32,
     pub pieces: u32,
     unsignalled: u32,
-    /// Each outstanding signalled request, with the number of requests that it accounts for.
-    signalled: VecDeque<(u32, Then)>,
+    /// From the oldest signalled request that has not completed on: the number of requests that
+    /// each accounts for, and what follows it unless it has completed.
+    signalled: VecDeque<(u32, Option<Then>)>,
+    /// The number that the first of those carries in its id.
+    oldest: u32,
 }
 
 impl Lane {
@@ -100,6 +103,7 @@ impl Lane {
             pieces: 0,
             unsignalled: 0,
             signalled: VecDeque::new(),
+            oldest: 0,
         })
     }
 
@@ -111,7 +115,7 @@ impl Lane {
             fabric.return_pool(self.id.lane(), pool);
         }
         for (_, then) in self.signalled {
-            if let Then::Release(buffer) = then {
+            if let Some(Then::Release(buffer)) = then {
                 fabric.send_buffers.release(buffer);
             }
         }
@@ -147,14 +151,15 @@ impl Lane {
         self.unsignalled += 1;
         let signalled =
             !matches!(then, Then::Nothing) || 2 * self.unsignalled >= self.plan.send_limit;
+        let number = (self.oldest + self.signalled.len() as u32) % WorkId::NUMBERS;
         if signalled {
             self.signalled
-                .push_back((std::mem::take(&mut self.unsignalled), then));
+                .push_back((std::mem::take(&mut self.unsignalled), Some(then)));
             fabric.counts.signalled_requests += 1;
         }
         fabric.counts.work_requests += 1;
         let request = Request {
-            id: self.id.of(Work::Send, 0),
+            id: self.id.of(Work::Send, number),
             operation,
             source,
             signalled,
@@ -195,12 +200,18 @@ impl Lane {
         true
     }
 
-    /// Accounts for the completion of the oldest signalled request.
+    /// Accounts for a signalled request's completion. They need not come in order: Soft-iWARP
+    /// completes a send while an earlier read still awaits its data.
     #[inline]
-    pub fn complete(&mut self) -> Then {
-        let (requests, then) = self.signalled.pop_front().unwrap_or((0, Then::Nothing));
-        self.outstanding -= requests;
+    pub fn complete(&mut self, id: WorkId) -> Option<Then> {
         self.has_worked = true;
+        let place = id.number().wrapping_sub(self.oldest) % WorkId::NUMBERS;
+        let then = self.signalled.get_mut(place as usize)?.1.take();
+        while let Some(&(requests, None)) = self.signalled.front() {
+            self.signalled.pop_front();
+            self.outstanding -= requests;
+            self.oldest = (self.oldest + 1) % WorkId::NUMBERS;
+        }
         then
     }
 }

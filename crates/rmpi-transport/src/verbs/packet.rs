@@ -97,12 +97,14 @@ pub enum Work {
     SharedReceive,
 }
 
-/// From the top: 2 bits of [`Work`], 6 of generation, 8 of lane, 24 of peer and 24 of buffer.
+/// From the top: 2 bits of [`Work`], 6 of generation, 8 of lane, 24 of peer and 24 of number,
+/// which names a receive's buffer or a send's place on its lane.
 #[derive(Clone, Copy)]
 pub struct WorkId(pub u64);
 
 impl WorkId {
     pub const MAX_RANKS: u32 = 1 << 24;
+    pub const NUMBERS: u32 = 1 << 24;
 
     /// The generation tells a link from an earlier attempt at it.
     pub fn new(peer: Peer, generation: u8, lane: usize) -> WorkId {
@@ -110,8 +112,8 @@ impl WorkId {
     }
 
     #[inline]
-    pub fn of(self, work: Work, buffer: u32) -> u64 {
-        self.0 | (work as u64) << 62 | u64::from(buffer)
+    pub fn of(self, work: Work, number: u32) -> u64 {
+        self.0 | (work as u64) << 62 | u64::from(number)
     }
 
     /// Whether both ids belong to the same lane of the same link.
@@ -140,7 +142,7 @@ impl WorkId {
     }
 
     #[inline]
-    pub fn buffer(self) -> u32 {
-        self.0 as u32 % (1 << 24)
+    pub fn number(self) -> u32 {
+        self.0 as u32 % Self::NUMBERS
     }
 }

@@ -4,7 +4,7 @@ use super::cluster::Cluster;
 use crate::verbs::Verbs;
 use crate::{Body, Head, Peer, Sink, Token, Transport, TransportError, Urgency};
 
-const ROUNDS: u64 = 10_000;
+const ROUNDS: u64 = 2048;
 
 #[derive(Default)]
 struct Tally(u64);

@@ -143,6 +143,37 @@ fn any_length_moves_in_pieces_no_longer_than_the_maximum() {
 }
 
 #[test]
+fn a_send_that_completes_first_does_not_end_a_get() {
+    let mut cluster = Cluster::new(2, &[]);
+    cluster.ping_pong(1, 0);
+    cluster.disorder(1);
+    let (local, window) = (Pages::new(20_000), Pages::new(20_000));
+    let key = cluster.ranks[1]
+        .verbs
+        .expose(window.0, Access::Window, None)
+        .unwrap();
+    for seed in 0..50 {
+        window.fill(seed);
+        let transfer = Transfer {
+            direction: Direction::Get,
+            local: local.0,
+            key,
+            offset: 0,
+            token: Token(0),
+        };
+        cluster.ranks[0].verbs.transfer(Peer(1), transfer).unwrap();
+        cluster.ranks[0].queue(1, [5000; 4]);
+        cluster.ranks[0].turn();
+        while cluster.ranks[0].seen.transfers.pop().is_none() {
+            world(|world| world.carry_some());
+            cluster.ranks[0].turn();
+        }
+        assert!(local.holds(seed));
+        cluster.deliver();
+    }
+}
+
+#[test]
 fn a_large_transfer_is_striped_evenly() {
     let mut cluster = Cluster::new(2, &[("verbs_if_include", "card0,card1")]);
     cluster.ranks[0].queue(1, [0]);

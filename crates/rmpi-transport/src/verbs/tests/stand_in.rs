@@ -1,8 +1,8 @@
 //! A stand-in for libibverbs and its devices, within one thread.
 //!
 //! It is stricter than a card: it panics at an overfull queue, a bad key or a stale registration.
-//! With a seed it holds requests back, lets queue pairs overtake each other, and lands the end of a
-//! write before its start.
+//! With a seed it holds requests back, lets queue pairs overtake each other and sends overtake reads,
+//! and lands the end of a write before its start.
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 use std::cell::RefCell;
@@ -166,6 +166,12 @@ impl World {
 
     unsafe fn carry_one(&mut self, number: u32) -> bool {
         let pair = self.pairs.get_mut(&number).unwrap();
+        let opcodes = [0, 1].map(|at| pair.sends.get(at).map(|send| send.request.opcode));
+        if opcodes == [Some(IBV_WR_RDMA_READ), Some(IBV_WR_SEND)]
+            && self.delays.as_mut().is_some_and(fastrand::Rng::bool)
+        {
+            pair.sends.swap(0, 1);
+        }
         let Some(mut send) = pair.sends.pop_front() else {
             return false;
         };
@@ -277,7 +283,7 @@ impl World {
     }
 }
 
-// The four calls on a message's way. An instruction count leaves out whatever is named `hot_*`.
+// The four calls on a message's way. An instruction count leaves out whatever lies below a `hot_*`.
 
 unsafe extern "C" fn hot_post_send(
     raw: *mut ibv_qp,
