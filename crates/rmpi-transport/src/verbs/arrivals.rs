@@ -219,6 +219,7 @@ impl Verbs {
                 lane.pieces -= 1;
                 self.transfers.finish(&mut self.fabric, piece, sink);
             }
+            Then::Heard => lane.is_heard = true,
             Then::CloseRing => {
                 self.read_rings(sink);
                 self.finish_closing(id.peer());

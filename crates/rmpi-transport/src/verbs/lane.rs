@@ -21,6 +21,8 @@ pub enum Then {
     Release(SendBuffer),
     Finish(Piece),
     CloseRing,
+    /// The peer has answered a nudge.
+    Heard,
 }
 
 pub struct Lane {
@@ -35,6 +37,7 @@ pub struct Lane {
     pub is_ready: bool,
     /// Whether anything is known to have crossed.
     pub has_worked: bool,
+    pub is_heard: bool,
     /// Requests that no completion has accounted for, and how many of them are pieces of transfers.
     outstanding: u32,
     pub pieces: u32,
@@ -99,6 +102,7 @@ impl Lane {
             pool,
             is_ready: false,
             has_worked: false,
+            is_heard: false,
             outstanding: 0,
             pieces: 0,
             unsignalled: 0,

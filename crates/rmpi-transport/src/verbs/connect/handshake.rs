@@ -7,6 +7,7 @@ use super::card::{Answer, Card, Greeting};
 use super::exchange::{Call, Event, Refusal};
 use super::{Setup, Trouble};
 use crate::verbs::device::{Operation, Source};
+use crate::verbs::discovery::Network;
 use crate::verbs::lane::{Lane, Then};
 use crate::verbs::link::Link;
 use crate::verbs::packet::WorkId;
@@ -62,6 +63,7 @@ impl Verbs {
     pub fn meet_deadlines(&mut self, sink: &mut dyn Sink) {
         // A hello that has arrived opens its link in time.
         self.drain(sink);
+        self.nudge();
         let now = Instant::now();
         let due = self
             .connector
@@ -244,6 +246,9 @@ impl Verbs {
                 let hello = Source::Registered(fabric.rails[rail].hello());
                 lane.post(fabric, Operation::Send, hello, Then::Confirm, false);
                 lane.is_ready = true;
+            }
+            if rail == 0 && fabric.rails[0].port.network == Network::Iwarp {
+                self.start_nudging(peer);
             }
             self.open_if_ready(peer);
         }

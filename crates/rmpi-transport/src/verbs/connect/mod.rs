@@ -10,6 +10,7 @@ mod direct;
 mod exchange;
 mod failure;
 mod handshake;
+mod nudge;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
@@ -64,7 +65,8 @@ pub struct Connector {
     calls: HashMap<Call, (Peer, usize)>,
     /// The peers that we wait to reach, and when to act next: to call again, or to stop waiting.
     wanted: BTreeMap<Peer, Instant>,
-    /// Ticks while any peer is wanted.
+    nudges: Vec<nudge::Nudge>,
+    /// Ticks while any peer is wanted or nudged.
     timer: OwnedFd,
     pub strangers: u64,
 }
@@ -83,6 +85,7 @@ impl Connector {
             histories: HashMap::new(),
             calls: HashMap::new(),
             wanted: BTreeMap::new(),
+            nudges: Vec::new(),
             timer: rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?,
             strangers: 0,
         })
@@ -103,7 +106,7 @@ impl Connector {
 
     /// Also clears a tick that is due.
     fn set_timer(&self) {
-        let it_value = if self.wanted.is_empty() {
+        let it_value = if self.wanted.is_empty() && self.nudges.is_empty() {
             Timespec::default()
         } else {
             TICK
