@@ -23,8 +23,8 @@ const MIN_MESSAGE: usize = 1024;
 
 /// On a card, the two copies of an eager message cost as much as a rendezvous from about here.
 const HARDWARE_EAGER: usize = 64 << 10;
-/// A software device copies either way, so the rendezvous must be lost in the transfer's own time.
-const SOFTWARE_EAGER: usize = 1 << 20;
+/// A software device's round trips cost more. On Soft-RoCE the two ways take equal time here.
+const SOFTWARE_EAGER: usize = 128 << 10;
 
 /// The flow control of a lane: the sender holds one credit for each buffer that awaits it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
