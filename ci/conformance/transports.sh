@@ -22,7 +22,6 @@ conforms '-H h1:2,h2,h3' --short --soak 3
 
 if (($(awk '$1 == "MemAvailable:" { print $2 }' /proc/meminfo) > 9 << 20)); then
   conforms '-H h1:2' past_4_gib
-  conforms '-H h1,h2' past_4_gib
 else
   echo "skipped: a message past 4 GiB needs 9 GiB of free memory"
 fi

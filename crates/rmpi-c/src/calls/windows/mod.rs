@@ -141,7 +141,11 @@ pub fn win_shared_query(
     size.set(mapped_bytes(part))?;
     disp_unit.set(part.unit)?;
     // In one array even an empty part has a place; among separate parts it has none.
-    let is_nowhere = part.bytes == 0 && win.hints.get("alloc_shared_noncontig").is_some_and(|hint| hint == "true");
+    let is_nowhere = part.bytes == 0
+        && win
+            .hints
+            .get("alloc_shared_noncontig")
+            .is_some_and(|hint| hint == "true");
     baseptr.set_pointer(if is_nowhere { 0 } else { address_of(part) })
 }
 

@@ -144,9 +144,8 @@ impl Doorbell {
         self.rung += 1;
         // SAFETY: the chain and its inline bytes outlive the call, and the device checks every other
         // address against its registration.
-        if let Err(error) =
-            status(unsafe { (pair.post_send)(pair.raw.get(), next, &mut null_mut()) })
-        {
+        let code = unsafe { (pair.post_send)(pair.raw.get(), next, &mut null_mut()) };
+        if let Err(error) = status(code) {
             self.refused.push((self.slots[0].request.wr_id, error));
         }
     }

@@ -224,8 +224,8 @@ fn replaced_pages_are_never_sent() {
                 MapFlags::PRIVATE | MapFlags::FIXED,
             )
         },
-        // SAFETY: the pages are ours, and nothing borrows them.
         |pages| {
+            // SAFETY: the pages are ours, and nothing borrows them.
             unsafe { mm::madvise(pages.0.base().cast(), pages.0.len(), Advice::LinuxDontNeed) }
                 .unwrap()
         },
