@@ -33,7 +33,7 @@ impl Agreement {
 ///     comm = comm.shrink()?;
 /// };
 /// assert_eq!(survivors, comm.size());
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 impl Communicator {
     /// Makes pending and later calls on this communicator fail on every rank, but for

@@ -15,7 +15,7 @@
 //! assert_eq!(file.read_all(&mut back, 0)?, 3);
 //! assert_eq!(back[..3], [0.5, 1.5, 2.5]);
 //! file.close()?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! A collective call gives every rank the same error. One rank's writes show to another after both

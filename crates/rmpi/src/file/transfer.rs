@@ -124,7 +124,7 @@ fn items<T: Datatype>(status: Status) -> usize {
 /// // Compute meanwhile.
 /// let _state = request.wait()?;
 /// assert_eq!(file.size()?, 100 * world.size() as u64);
-/// # rmpi::Result::Ok(())
+/// # Ok::<(), rmpi::Error>(())
 /// ```
 #[must_use = "a transfer does nothing until it is run or started"]
 pub struct Transfer<'f, B, R = ()> {

@@ -61,7 +61,7 @@ impl<T: Datatype> Window<T> {
     /// let right = (world.rank() + 1) % world.size();
     /// window.fence(|epoch| epoch.put(&7u32, (right, addresses[right].offset(1))))?;
     /// assert_eq!(window.detach(mine)?, [0, 7]);
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     pub fn attach(&mut self, mut items: Vec<T>) -> Result<Address<T>> {
         // Even an empty region needs an address of its own.

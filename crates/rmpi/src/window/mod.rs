@@ -13,7 +13,7 @@
 //! ring.fence(|epoch| epoch.put(&rank, (right, 0)))?;
 //! let from_left = ring.local(|part| part[0])?;
 //! assert_eq!((from_left + 1) % world.size(), rank);
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! An [`Epoch`] is a scope, which completes its operations on exit. Their buffers are borrowed
@@ -27,7 +27,7 @@
 //!     epoch.get(&mut value, (0, 0))?;
 //!     Ok(value + 1) // the get may not have arrived
 //! })?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! A reference into the window exists only within [`Window::local`], which keeps every peer out:
@@ -36,7 +36,7 @@
 //! # let world = rmpi::init()?;
 //! let mut window = world.window::<u32>(1)?;
 //! let escaped = window.local(|part| &part[0])?;
-//! # rmpi::Result::Ok(())
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 #![allow(unsafe_code)]
 
@@ -145,7 +145,7 @@ impl<T: Datatype> Window<T> {
     /// let mut table = world.shared_window::<usize>(1)?;
     /// table.local(|part| part[0] = world.rank())?;
     /// table.read_all(|all| assert!(all.iter().copied().eq(0..world.size())))?;
-    /// # rmpi::Result::Ok(())
+    /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[track_caller]
     pub fn read_all<R>(&mut self, body: impl FnOnce(&[T]) -> R) -> Result<R> {
