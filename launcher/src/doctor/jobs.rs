@@ -44,7 +44,7 @@ impl Runner {
             seconds @ 1..LAUNCH_SECONDS => seconds,
             _ => LAUNCH_SECONDS,
         };
-        let fixed = "--allow-run-as-root --quiet --hostfile /dev/stdin --stdin none --wdir / --grace-period 0";
+        let fixed = "--allow-run-as-root --quiet --hostfile /proc/self/fd/0 --stdin none --wdir / --grace-period 0";
         let mut flags: Vec<OsString> = fixed.split(' ').map(OsString::from).collect();
         flags.extend([
             format!("--launch-timeout={launch_seconds}").into(),
