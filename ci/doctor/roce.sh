@@ -34,6 +34,8 @@ expect 0 '^ok +prefix +a,b +/mnt/share is shared' 'NFS over RDMA' '^ok +tcp .*MB
 # NFS runs over the link that is about to be broken. Leaving TCP out only saves time.
 both "mkdir /opt/bin; cp /mnt/share/bin/{rmpirun,rmpi-bench} /opt/bin"
 cd /
+# A mounted NFS keeps the kernel from removing the device under it.
+on_b umount /mnt/share
 prefix=/opt
 flags=(--mca btl openib)
 
