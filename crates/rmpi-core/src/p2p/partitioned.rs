@@ -38,7 +38,8 @@ enum Side {
     Receiver {
         announcement: Buffer,
         announced: Mutex<Option<Request>>,
-        /// How much of the buffer's start has arrived in this round.
+        /// How much of the buffer's start has arrived in this round. In an empty buffer, each
+        /// partition counts as one byte, since it too arrives only once it has been made ready.
         arrived: AtomicUsize,
     },
 }
@@ -195,7 +196,7 @@ impl Partitioned {
                 "only a receive's partitions arrive",
             ));
         };
-        let end = buffer.bytes() / partitions * (partition + 1);
+        let end = (buffer.bytes() / partitions).max(1) * (partition + 1);
         let look = || (arrived.load(Ordering::Acquire) >= end).then_some(());
         Ok(channel.runtime().try_for_some(look).is_some())
     }
@@ -272,12 +273,15 @@ impl End {
             ));
         }
         let mut outcome = Ok(());
-        for (receive, start, target) in receives {
+        for (received, (receive, start, target)) in (1..).zip(receives) {
             outcome = outcome.and(receive.await.map(drop));
             if !is_aligned {
                 self.buffer.unpack(start, &target.to_vec());
             }
-            self.note_arrival(start + target.bytes());
+            self.note_arrival(match total {
+                0 => received * self.partitions / parts,
+                _ => start + target.bytes(),
+            });
         }
         outcome.map(|()| Status {
             source: self.peer,
@@ -291,5 +295,30 @@ impl End {
         if let Side::Receiver { arrived, .. } = &self.side {
             arrived.store(bytes, Ordering::Release);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulation::Simulation;
+
+    #[test]
+    fn an_empty_partition_arrives_only_once_it_is_ready() {
+        let finished = Simulation::new(1, 0).run_blocking(|runtime| {
+            let comm = Comm::world(runtime);
+            let send = Partitioned::send(&comm, Buffer::empty(), 2, Rank(0), Tag(0)).unwrap();
+            let receive = Partitioned::recv(&comm, Buffer::empty(), 2, Rank(0), Tag(0)).unwrap();
+            let _requests = (receive.0.start(), send.0.start());
+            let arrived = || [0, 1].map(|partition| receive.has_arrived(partition).unwrap());
+            let before = arrived();
+            let after = [0, 1].map(|partition| {
+                send.ready(partition).unwrap();
+                arrived()
+            });
+            (before, after)
+        });
+        let expected = ([false, false], [[true, false], [true, true]]);
+        assert_eq!(finished.unwrap().results, [expected]);
     }
 }
