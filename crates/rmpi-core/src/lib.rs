@@ -8,6 +8,7 @@ mod engine;
 mod error;
 mod ids;
 pub mod io;
+mod mutex;
 mod p2p;
 pub mod rma;
 mod runtime;

@@ -100,16 +100,10 @@ pub fn sendrecv_replace(
     comm: Comm,
     status: Option<CStatus>,
 ) -> Result {
-    sendrecv(
-        Buffer::from_vec(buffer.to_vec()),
-        dest,
-        sendtag,
-        buffer,
-        source,
-        recvtag,
-        comm,
-        status,
-    )
+    let outcome = comm
+        .channel()
+        .sendrecv_replace(&buffer, dest, sendtag, source, recvtag);
+    report(Some(outcome), status)
 }
 
 pub fn isendrecv(

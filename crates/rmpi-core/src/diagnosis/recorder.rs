@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use rmpi_job::Job;
 use rmpi_job::diagnosis::{CallTotal, Event, EventKind, Profile, Testimony, TrafficTotal};
@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 use super::clocks::now;
 use super::testify;
 use crate::engine::{Key, OperationId};
+use crate::mutex::locked;
 use crate::{Context, Status};
 
 const EVENTS_PER_BATCH: usize = 16 << 10;
@@ -186,7 +187,7 @@ impl Recorder {
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.log)
     }
 }
 

@@ -1,7 +1,7 @@
 //! Which threads have long been asleep in a blocking call, and the portrait that the launcher asks for.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rmpi_job::diagnosis::{Exchange, Role, Testimony, Wait};
@@ -10,6 +10,7 @@ use rmpi_transport::Peer;
 use super::{call_site, exchange, testify};
 use crate::Runtime;
 use crate::engine::{Key, OperationId};
+use crate::mutex::locked;
 
 const NOTED_AFTER: Duration = Duration::from_millis(50);
 const IDLE_AFTER: Duration = Duration::from_millis(500);
@@ -42,7 +43,7 @@ pub struct Vigils(Mutex<Roll>);
 
 impl Vigils {
     fn roll(&self) -> MutexGuard<'_, Roll> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::access::Split;
 use super::agreement::{agree, agree_on};
@@ -12,6 +12,7 @@ use super::keeper::Keeper;
 use super::storage::Storage;
 use super::worker::Worker;
 use super::{Hints, OpenMode, View};
+use crate::mutex::locked;
 use crate::{Comm, Completer, Error, ErrorClass, Group, Rank, Request, Result, Runtime, Status};
 
 const DEFAULT_PERMISSIONS: u32 = 0o666;
@@ -251,7 +252,7 @@ impl File {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0.state)
     }
 
     pub(super) fn storage(&self) -> Result<Arc<Storage>> {

@@ -1,7 +1,9 @@
 //! Runs a file's large non-blocking transfers, in order, on a thread that lives while there are any.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use crate::mutex::locked;
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -40,6 +42,6 @@ impl Worker {
     }
 
     fn queue(&self) -> MutexGuard<'_, Option<VecDeque<Job>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }

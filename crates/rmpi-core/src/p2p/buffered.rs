@@ -1,11 +1,12 @@
 //! Buffered sends, which end at once because a copy is sent.
 
 use std::collections::VecDeque;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use rmpi_datatype::Buffer;
 
 use super::completion::all_of;
+use crate::mutex::locked;
 use crate::{Channel, Error, ErrorClass, Mode, Rank, Request, Result, Runtime, Status, Tag};
 
 /// An allowance of bytes for copies that have not left yet. The copies are on the heap, so the
@@ -86,6 +87,6 @@ impl SendBuffer {
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.held)
     }
 }

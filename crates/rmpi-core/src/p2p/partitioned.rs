@@ -5,11 +5,12 @@
 //! context with its index for a tag, so the receiver may divide the buffer differently.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rmpi_datatype::Buffer;
 
 use super::completion::all_of;
+use crate::mutex::locked;
 use crate::{
     Channel, Comm, Completer, Context, Error, ErrorClass, Mode, Persistent, Rank, Request, Result,
     Status, Tag,
@@ -49,10 +50,6 @@ struct Round {
     is_ready: Vec<bool>,
     sends: Vec<Request>,
     completer: Completer,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn in_context(channel: &Channel, context: Context) -> Channel {
@@ -154,7 +151,7 @@ impl Partitioned {
                 "only a send's partitions can be made ready",
             ));
         };
-        let mut current = lock(current);
+        let mut current = locked(current);
         let Some(round) = current.as_mut().filter(|round| !round.is_ready[partition]) else {
             let message =
                 format!("partition {partition} is ready already, or the send was not started");
@@ -226,7 +223,7 @@ impl End {
             Side::Sender(current) => {
                 let (request, completer) = runtime.manual_request();
                 let is_ready = vec![false; self.partitions];
-                *lock(current) = Some(Round {
+                *locked(current) = Some(Round {
                     is_ready,
                     sends: Vec::new(),
                     completer,
@@ -240,7 +237,7 @@ impl End {
             } => {
                 arrived.store(0, Ordering::Relaxed);
                 let (end, announcement) = (Arc::clone(self), announcement.clone());
-                let announced = lock(announced).take();
+                let announced = locked(announced).take();
                 runtime.spawn(async move {
                     all_of(announced).await?;
                     let outcome = end.receive(&announcement.to_vec()).await;

@@ -4,8 +4,9 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use rmpi_datatype::Buffer;
 
-use super::epoch::{Hold, Span, locked, out_of_order};
+use super::epoch::{Hold, Span, out_of_order};
 use super::{Window, remote};
+use crate::mutex::locked;
 use crate::{Channel, Collective, Error, ErrorClass, Group, Mode, Rank, Request, Result, Tag};
 
 const POSTED: Tag = Tag(0);

@@ -1,10 +1,11 @@
 //! Which epochs this rank has open on a window, and the errors for calls outside them.
 
 use std::marker::PhantomData;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use crate::mutex::locked;
 use crate::{Error, ErrorClass, Rank, Request, Result};
 
 /// The access epoch, unless it consists of locks on single ranks.
@@ -162,10 +163,6 @@ impl Epochs {
         }
         self.check_no_locks()
     }
-}
-
-pub(super) fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cold]

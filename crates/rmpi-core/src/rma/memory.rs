@@ -4,12 +4,13 @@
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use rmpi_datatype::{Buffer, Datatype};
 
 use super::command::Items;
 use super::control::Control;
+use crate::mutex::locked;
 use crate::{Error, ErrorClass, Result, Segment};
 
 /// Bytes `offset..offset + len` of a segment, if it has them.
@@ -171,7 +172,7 @@ impl Own {
 
     fn regions(&self) -> Result<MutexGuard<'_, BTreeMap<usize, Buffer>>> {
         match &self.extent {
-            Extent::Attached(regions) => Ok(regions.lock().unwrap_or_else(PoisonError::into_inner)),
+            Extent::Attached(regions) => Ok(locked(regions)),
             Extent::Fixed(_) => Err(Error::new(
                 ErrorClass::RmaFlavor,
                 "memory can be attached only to a dynamic window",

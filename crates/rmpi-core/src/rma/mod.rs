@@ -28,6 +28,7 @@ pub use control::LockKind;
 pub use passive::Locking;
 pub use setup::Memory;
 
+use crate::mutex::locked;
 use crate::{
     Collective, Comm, Error, ErrorClass, Exposure, Rank, Request, Result, Status, WindowKey,
 };
@@ -141,7 +142,7 @@ impl Window {
         self.epochs.check_not_posted()?;
         self.epochs.check_all_closed()?;
         let ended = self.fence(false);
-        let service = epoch::locked(&self.service).take();
+        let service = locked(&self.service).take();
         match service {
             Some(service) => ended.and(
                 self.comm
@@ -221,7 +222,7 @@ impl Drop for Window {
     /// Goes on serving until every rank has dropped the window. Mapped memory needs no such care,
     /// since each process has its own mapping.
     fn drop(&mut self) {
-        let Some(service) = epoch::locked(&self.service).take() else {
+        let Some(service) = locked(&self.service).take() else {
             return;
         };
         let (comm, everyone) = (self.comm.clone(), self.comm.perform(Collective::Barrier));

@@ -11,8 +11,8 @@ use rmpi_datatype::{Buffer, BuiltinOp, Datatype};
 use super::access::{Access, Update};
 use super::command::{Channels, Items, Verb};
 use super::control::{Claim, LockKind};
-use super::epoch::locked;
 use super::ledger::{Issued, Ledger};
+use crate::mutex::locked;
 use crate::{
     Direction, Error, ErrorClass, Peer, Rank, Request, Result, Runtime, Status, WindowKey,
 };

@@ -12,9 +12,11 @@ use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use rustix::thread::{MembarrierCommand, membarrier};
+
+use crate::mutex::locked;
 
 /// So many entries in a row by the home thread repay the cost of taking the bias away again.
 const STREAK_TO_BIAS: u32 = 256;
@@ -119,7 +121,7 @@ impl<T> BiasedLock<T> {
     fn lock_shared(&self) -> MutexGuard<'_, u32> {
         let mut streak = self.shared.try_lock().unwrap_or_else(|_| {
             self.contenders.fetch_add(1, Relaxed);
-            let guard = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+            let guard = locked(&self.shared);
             self.contenders.fetch_sub(1, Relaxed);
             guard
         });

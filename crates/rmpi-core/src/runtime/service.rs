@@ -4,7 +4,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,7 @@ use super::Runtime;
 use super::tasks::Which;
 use super::wait::{await_readable, sleep_length};
 use crate::engine::{Attendance, Bell};
+use crate::mutex::locked;
 
 /// Bounds for how long the thread stands by before it looks whether the program still takes turns.
 const STANDBY: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(8));
@@ -65,11 +66,7 @@ impl Runtime {
         };
         let builder = std::thread::Builder::new().name("rmpi-service".into());
         let thread = with_signals_blocked(|| builder.spawn(move || steward.run()))?;
-        *self
-            .service
-            .thread
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = Some(thread);
+        *locked(&self.service.thread) = Some(thread);
         Ok(())
     }
 
@@ -87,12 +84,7 @@ impl Runtime {
             .service_bell
             .iter()
             .for_each(|bell| bell.ring());
-        let thread = self
-            .service
-            .thread
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let thread = locked(&self.service.thread).take();
         // A panic there has been reported already.
         let _ = thread.map(JoinHandle::join);
     }

@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Wake, Waker};
 
 use super::Runtime;
+use crate::mutex::locked;
 use crate::{Completer, Request, Result, Status};
 
 thread_local! {
@@ -67,10 +68,6 @@ fn wake_blocked(runtime: *const ()) {
         .protocol
         .signals
         .stir();
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 type Work = Pin<Box<dyn Future<Output = Result<Status>> + Send>>;

@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
@@ -11,6 +11,7 @@ use super::tasks::{self, Which};
 use super::{Locked, Runtime};
 use crate::diagnosis::{Subject, Vigil};
 use crate::engine::{Bell, OperationId};
+use crate::mutex::locked;
 use crate::{Result, Status};
 
 /// How many idle turns a wait takes without letting go of the lock.
@@ -266,12 +267,7 @@ impl Runtime {
 
     /// Sleeps, unless something has happened since `epoch`. Says whether anything has by the end.
     fn sleep(&self, asleep: Duration, epoch: u64) -> bool {
-        let spare_bells = || {
-            self.dormitory
-                .spare_bells
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-        };
+        let spare_bells = || locked(&self.dormitory.spare_bells);
         let spare = spare_bells().pop();
         let bell = spare.or_else(|| Bell::new().ok());
         let watching_memory =

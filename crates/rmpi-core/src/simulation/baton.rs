@@ -9,6 +9,7 @@ use std::thread;
 use super::Stall;
 use super::schedule::Schedule;
 use crate::Runtime;
+use crate::mutex::locked;
 
 pub type Panic = Box<dyn Any + Send>;
 
@@ -114,6 +115,6 @@ impl Baton {
     }
 
     fn relay(&self) -> MutexGuard<'_, Relay> {
-        self.relay.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.relay)
     }
 }
