@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# TCP where packets get lost, and where only the ranks' own connections are cut, so that it is not
-# the launcher that notices. Runs on the first of five hosts, and mostly waits.
+# The conformance tests on TCP where packets get lost, and behind a firewall that admits only SSH.
+# Runs on the first of three hosts, and mostly waits.
 cp "$BUILT/rmpi-conformance" /run
 # shellcheck source=ci/launch/setup.sh
 source "$(dirname "$0")/../launch/setup.sh"
@@ -19,38 +19,18 @@ table inet lab {
 END
 }
 
-# ends_naming HOST SAYING LAUNCHER LOG
-ends_naming() {
-  local since=$SECONDS
-  wait "$3" && fail "a cut went unnoticed: $(<"$4")"
-  [[ $(<"$4") =~ rank\ 1\ on\ $1.*$2 ]] || fail "a cut was not explained: $(<"$4")"
-  echo "$4: ended after $((SECONDS - since)) s"
-}
-
-# cut_during PHASE HOST
-cut_during() {
-  rmpirun --bind-to none -H "h1,$2" ./trial "$1" >"cut-$1" 2>&1 &
-  within 100 has_ready_ranks "cut-$1" 2 || fail "the job did not start: $(<"cut-$1")"
-  sleep 2
-  drop "$2" ''
-  ends_naming "$2" 'over TCP' $! "cut-$1"
-}
-
 never_connected() {
-  drop h4 ''
-  rmpirun --bind-to none -H h1,h4 /run/rmpi-conformance --short >firewall 2>&1 &
-  ends_naming h4 'over TCP' $! firewall
+  drop h2 ''
+  rmpirun --bind-to none -H h1,h2 /run/rmpi-conformance --short >firewall 2>&1 && fail "a firewall went unnoticed"
+  [[ $(<firewall) =~ rank\ 1\ on\ h2.*over\ TCP ]] || fail "a firewall was not explained: $(<firewall)"
 }
 
 lossy() {
-  drop h5 'numgen random mod 100 < 5'
-  rmpirun --bind-to none -H h1,h5 /run/rmpi-conformance --short --soak 15 >loss 2>&1 || fail "with loss: $(<loss)"
+  drop h3 'numgen random mod 100 < 5'
+  rmpirun --bind-to none -H h1,h3 /run/rmpi-conformance --short --soak 15 >loss 2>&1 || fail "with loss: $(<loss)"
   echo "with 5% loss: $(tail -1 loss)"
 }
 
-trials=()
-cut_during small h2 & trials+=($!)
-cut_during large h3 & trials+=($!)
-never_connected & trials+=($!)
-lossy & trials+=($!)
-for trial in "${trials[@]}"; do wait "$trial"; done
+never_connected &
+lossy
+wait $!

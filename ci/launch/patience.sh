@@ -5,7 +5,7 @@ source "$(dirname "$0")/setup.sh"
 # Each of these has rank 1 stopped, in the middle of large transfers, for as long as the other job runs.
 stopped=()
 for hosts in h1,h2 h2,h2; do
-  rmpirun -H $hosts ./trial large >"$hosts.log" 2>&1 &
+  rmpirun -H $hosts ./phases large >"$hosts.log" 2>&1 &
   within 100 has_ready_ranks $hosts.log 2 || fail "the job did not start: $(<$hosts.log)"
   kill -STOP "$(process_of_rank $hosts.log 1)"
   stopped+=($!)

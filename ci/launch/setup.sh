@@ -1,8 +1,8 @@
 # shellcheck shell=bash
 # Sourced first by each script here, inside a lab, with the prefix in $PREFIX.
 #
-# It moves a copy of the prefix to a path with a space, builds `trial` with it, and gives the lab
-# empty directories of its own, in which any file that a job leaves will show.
+# It moves a copy of the prefix to a path with a space, builds `trial` and `phases` with it, and
+# gives the lab empty directories of its own, in which any file that a job leaves will show.
 set -euo pipefail
 
 prefix='/run/my prefix'
@@ -11,11 +11,12 @@ cp -a "${PREFIX:?}" "$prefix"
 chmod -R a+rX "$prefix"
 mkdir -m 777 $work
 "$prefix/bin/mpicc" -O1 -o $work/trial "$(dirname "${BASH_SOURCE[0]}")/trial.c"
+"$prefix/bin/mpicc" -O1 -o $work/phases "$(dirname "${BASH_SOURCE[0]}")/../faults/phases.c"
 cd $work
 mount -t tmpfs tmpfs /tmp
 mount -t tmpfs tmpfs /dev/shm
 unset TMPDIR
-export PATH="$prefix/bin:$PATH" RMPI_ALLOW_RUN_AS_ROOT=1 MPIEXEC_TIMEOUT=200 LC_ALL=C
+export PATH="$prefix/bin:$work:$PATH" RMPI_ALLOW_RUN_AS_ROOT=1 MPIEXEC_TIMEOUT=200 LC_ALL=C
 exec </dev/null
 
 fail() {
@@ -53,11 +54,10 @@ within() {
 
 has_ready_ranks() { [[ -e $1 && $(grep -c '^ready' "$1") = "$2" ]]; }
 process_of_rank() { awk -v rank="$2" '$1 == "ready" && $2 == rank { print $3 }' "$1"; }
-parent_of() { awk '$1 == "PPid:" { print $2 }' "/proc/$1/status"; }
 
 # The lab has its own process ids, so these can only be ours.
 leftovers() {
-  ps -eo stat,comm,args | awk '$1 !~ /Z/ && $2 ~ /^(rmpirun|trial|ssh|srun)$/'
+  ps -eo stat,comm,args | awk '$1 !~ /Z/ && $2 ~ /^(rmpirun|trial|phases|ssh|srun)$/'
   find /tmp /dev/shm -mindepth 1
 }
 is_clean() { [[ -z $(leftovers) ]]; }

@@ -34,7 +34,7 @@ within 100 batch_has_ended || fail "the batch job did not end"
 prints "0/1 *,$four" cat batch.log
 
 echo "a killed launcher leaves nothing in the allocation"
-allocate -N2 -n2 sh -c 'rmpirun ./trial small >ranks & echo $! >launcher; until [ -e release ]; do sleep 0.1; done' &
+allocate -N2 -n2 sh -c 'rmpirun ./phases small >ranks & echo $! >launcher; until [ -e release ]; do sleep 0.1; done' &
 within 100 has_ready_ranks ranks 2 || fail "the job did not start"
 kill -KILL "$(<launcher)"
 nothing_is_left "SIGKILL"

@@ -53,10 +53,10 @@ fails 1 'still waiting for [^:]*h4.*cannot start on h4: no answer in 7 s' rmpiru
 nothing_is_left "launches that failed"
 
 echo "Ctrl-C, a timeout and a killed launcher"
-fails 110 'timeout' rmpirun --timeout 2 -H h1,h2,h3 ./trial small
+fails 110 'timeout' rmpirun --timeout 2 -H h1,h2,h3 ./phases small
 nothing_is_left "a timeout"
 for signal in INT KILL; do
-  rmpirun -H h1,h2,h3 sh -c './trial small & wait' >ranks-$signal 2>/dev/null &
+  rmpirun -H h1,h2,h3 sh -c './phases small & wait' >ranks-$signal 2>/dev/null &
   within 60 has_ready_ranks ranks-$signal 3 || fail "the job did not start"
   kill -$signal $!
   wait $! 2>/dev/null && fail "SIG$signal gave status 0"
