@@ -1,0 +1,224 @@
+/* Fills one of the library's queues with N entries, and empties it in an awkward order.
+ *
+ *   queues            lists the queues
+ *   queues QUEUE N    on two ranks; prints their CPU time, and how far each one's memory grew
+ *
+ * Rank 0 sends and rank 1 receives. Message i holds i, so order is checked throughout.
+ */
+#include "trial.h"
+#include <time.h>
+
+enum { KIB = 1024 / sizeof(int), LAST = 1 };
+/* From docs/reliability.md. The slack is for the transports' buffers, and what arrives while a sender is told. */
+enum { BUDGET = 64 << 20, ENVELOPE = 80, SLACK = 16 << 20 };
+
+static int n, *words;
+static MPI_Request *requests;
+static long at_start;
+
+#define UPWARDS(i) for (int i = 0; i < n; i++)
+#define DOWNWARDS(i) for (int i = n - 1; i >= 0; i--)
+
+static long growth(void) { return held_bytes("VmHWM:") - at_start; }
+static void finish_all(void) { MPI_Waitall(n, requests, MPI_STATUSES_IGNORE); }
+static void all_arrived(void) { UPWARDS(i) REQUIRE(words[i] == i); }
+
+static void receive(int i, int source, int tag) {
+    int word = -1;
+    MPI_Recv(&word, 1, MPI_INT, source, tag, WORLD, MPI_STATUS_IGNORE);
+    REQUIRE(word == i);
+}
+
+static void last_first(int count) {
+    if (rank == 0) {
+        UPWARDS(i) MPI_Isend(words + i, count, MPI_INT, 1, i == n - 1, WORLD, requests + i);
+        finish_all();
+        return;
+    }
+    int message[KIB];
+    UPWARDS(i) {
+        int due = i ? i - 1 : n - 1;
+        MPI_Recv(message, count, MPI_INT, 0, i ? MPI_ANY_TAG : LAST, WORLD, MPI_STATUS_IGNORE);
+        for (int at = 0; at < count; at++) REQUIRE(message[at] == due + at);
+    }
+    REQUIRE(growth() <= (count == KIB ? BUDGET : 0) + (long)n * ENVELOPE + SLACK);
+}
+
+static void small_sends(void) { last_first(2); }
+static void large_sends(void) { last_first(KIB); }
+
+static void send_every_tag(typeof(MPI_Isend) send, int to) {
+    if (rank == 0) UPWARDS(i) send(words + i, 1, MPI_INT, to, i, WORLD, requests + i);
+}
+
+static void tags(void) {
+    send_every_tag(MPI_Isend, 1);
+    if (rank == 1) DOWNWARDS(i) receive(i, i % 2 ? 0 : MPI_ANY_SOURCE, i);
+    finish_all();
+}
+
+static void synchronous(int to) {
+    send_every_tag(MPI_Issend, to);
+    if (rank == to) DOWNWARDS(i) receive(i, 0, i);
+    finish_all();
+}
+
+static void offers(void) { synchronous(1); }
+static void to_self(void) { synchronous(0); }
+
+static void probes(void) {
+    send_every_tag(MPI_Isend, 1);
+    MPI_Message *claimed = malloc(sizeof *claimed * (size_t)n);
+    if (rank == 1) {
+        DOWNWARDS(i) MPI_Mprobe(MPI_ANY_SOURCE, i, WORLD, claimed + i, MPI_STATUS_IGNORE);
+        UPWARDS(i) MPI_Mrecv(words + i, 1, MPI_INT, claimed + i, MPI_STATUS_IGNORE);
+    }
+    finish_all();
+    all_arrived();
+}
+
+static void post_every_tag(void) {
+    if (rank == 1) UPWARDS(i) MPI_Irecv(words + i, 1, MPI_INT, i % 3 ? 0 : MPI_ANY_SOURCE, i, WORLD, requests + i);
+}
+
+static void receives(void) {
+    post_every_tag();
+    MPI_Barrier(WORLD);
+    if (rank == 0) DOWNWARDS(i) MPI_Send(words + i, 1, MPI_INT, 1, i, WORLD);
+    finish_all();
+    all_arrived();
+}
+
+static void cancel_all(void) {
+    DOWNWARDS(i) MPI_Cancel(requests + i);
+    UPWARDS(i) {
+        MPI_Status status;
+        int cancelled;
+        MPI_Wait(requests + i, &status);
+        MPI_Test_cancelled(&status, &cancelled);
+        REQUIRE(cancelled);
+    }
+}
+
+static void cancelled_receives(void) {
+    post_every_tag();
+    if (rank == 1) cancel_all();
+}
+
+static void cancelled_offers(void) {
+    send_every_tag(MPI_Issend, 1);
+    MPI_Barrier(WORLD);
+    if (rank == 0) cancel_all();
+}
+
+/* The receiver sleeps, so that most of them have not left. */
+static void cancelled_backlog(void) {
+    if (rank == 1) sleep(1);
+    send_every_tag(MPI_Issend, 1);
+    if (rank == 0) cancel_all();
+}
+
+static void freed_sends(void) {
+    send_every_tag(MPI_Issend, 1);
+    if (rank == 0) UPWARDS(i) MPI_Request_free(requests + i);
+    else DOWNWARDS(i) receive(i, 0, i);
+}
+
+static void buffered_sends(void) {
+    MPI_Count bytes = (MPI_Count)n * (MPI_BSEND_OVERHEAD + sizeof(int));
+    void *buffer = malloc((size_t)bytes);
+    MPI_Buffer_attach_c(buffer, bytes);
+    if (rank == 1) sleep(1);
+    if (rank == 0) UPWARDS(i) MPI_Bsend(words + i, 1, MPI_INT, 1, i, WORLD);
+    else DOWNWARDS(i) receive(i, 0, i);
+    MPI_Buffer_detach_c(&buffer, &bytes);
+}
+
+static void persistent(void) {
+    if (rank == 0) UPWARDS(i) MPI_Send_init(words + i, 1, MPI_INT, 1, i, WORLD, requests + i);
+    else UPWARDS(i) MPI_Recv_init(words + i, 1, MPI_INT, 0, i, WORLD, requests + n - 1 - i);
+    MPI_Startall(n, requests);
+    finish_all();
+    all_arrived();
+    UPWARDS(i) MPI_Request_free(requests + i);
+}
+
+static void partitions(void) {
+    if (rank == 0) MPI_Psend_init(words, n, 1, MPI_INT, 1, 0, WORLD, MPI_INFO_NULL, requests);
+    else MPI_Precv_init(words, n, 1, MPI_INT, 0, 0, WORLD, MPI_INFO_NULL, requests);
+    MPI_Start(requests);
+    if (rank == 0) DOWNWARDS(i) MPI_Pready(i, *requests);
+    MPI_Wait(requests, MPI_STATUS_IGNORE);
+    all_arrived();
+    MPI_Request_free(requests);
+}
+
+static void collectives(void) {
+    if (rank == 1) sleep(1);
+    UPWARDS(i) MPI_Iallreduce(MPI_IN_PLACE, words + i, 1, MPI_INT, MPI_MAX, WORLD, requests + i);
+    finish_all();
+    all_arrived();
+}
+
+static void communicators(void) {
+    MPI_Comm *copies = malloc(sizeof *copies * (size_t)n);
+    UPWARDS(i) MPI_Comm_dup(WORLD, copies + i);
+    if (rank == 0) UPWARDS(i) MPI_Isend(words + i, 1, MPI_INT, 1, 0, copies[i], requests + i);
+    else DOWNWARDS(i) MPI_Recv(words + i, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, copies[i], MPI_STATUS_IGNORE);
+    finish_all();
+    all_arrived();
+    UPWARDS(i) MPI_Comm_free(copies + i);
+}
+
+static void one_epoch(void) {
+    MPI_Win window;
+    MPI_Win_create(words, (MPI_Aint)sizeof(int) * n, sizeof(int), MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_fence(0, window);
+    if (rank == 0) UPWARDS(i) MPI_Accumulate(words + i, 1, MPI_INT, 1, i, 1, MPI_INT, MPI_MAX, window);
+    MPI_Win_fence(0, window);
+    all_arrived();
+    if (rank == 0) UPWARDS(i) MPI_Get(words + i, 1, MPI_INT, 1, n - 1 - i, 1, MPI_INT, window);
+    MPI_Win_fence(0, window);
+    if (rank == 0) UPWARDS(i) REQUIRE(words[i] == n - 1 - i);
+    MPI_Win_free(&window);
+}
+
+#define QUEUE(name) {#name, name}
+static const struct {
+    const char *name;
+    void (*run)(void);
+} QUEUES[] = {
+    QUEUE(small_sends), QUEUE(large_sends), QUEUE(tags), QUEUE(offers), QUEUE(to_self), QUEUE(probes),
+    QUEUE(receives), QUEUE(cancelled_receives), QUEUE(cancelled_offers), QUEUE(cancelled_backlog),
+    QUEUE(freed_sends), QUEUE(buffered_sends), QUEUE(persistent), QUEUE(partitions), QUEUE(collectives),
+    QUEUE(communicators), QUEUE(one_epoch),
+};
+
+static void measure(const char *name, void (*run)(void)) {
+    words = malloc(sizeof *words * (size_t)(n + KIB));
+    requests = malloc(sizeof *requests * (size_t)n);
+    for (int i = 0; i < n + KIB; i++) words[i] = rank == 0 ? i : -1;
+    UPWARDS(i) requests[i] = MPI_REQUEST_NULL;
+    MPI_Barrier(WORLD);
+    at_start = held_bytes("VmRSS:");
+    clock_t since = clock();
+    run();
+    MPI_Barrier(WORLD);
+    double mine[2] = {(double)(clock() - since) / CLOCKS_PER_SEC, (double)growth()}, both[4];
+    MPI_Gather(mine, 2, MPI_DOUBLE, both, 2, MPI_DOUBLE, 0, WORLD);
+    if (rank == 0)
+        printf("%-18s %8d: %6.0f ns of CPU, %4.0f bytes at the sender and %4.0f at the receiver, for each\n", name, n,
+               (both[0] + both[2]) * 1e9 / n, both[1] / n, both[3] / n);
+}
+
+int main(int argc, char **argv) {
+    for (size_t at = 0; at < COUNT(QUEUES); at++) {
+        if (argc == 1) puts(QUEUES[at].name);
+        if (argc != 3 || strcmp(argv[1], QUEUES[at].name)) continue;
+        n = atoi(argv[2]);
+        start();
+        measure(QUEUES[at].name, QUEUES[at].run);
+        return MPI_Finalize();
+    }
+    return argc == 1 ? 0 : 2;
+}
