@@ -1,15 +1,21 @@
-//! The ways in for `fuzz/`: each feeds arbitrary bytes to parsers, which must not panic or hang.
+//! The ways in for `rmpi-fuzz`: each feeds arbitrary bytes to parsers, which must not panic or hang.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use rmpi_job::codec::{self, Frames};
+use rmpi_job::control::{Secret, Welcome};
+use rmpi_job::pmi::Line;
+use rmpi_job::{LauncherMessage, RankMessage};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::cli::CommandLine;
 use crate::config::Config;
+use crate::daemon::pmi;
 use crate::hosts::{hostfile, scheduler};
 use crate::placement::{self, rankfile};
-use crate::protocol::{Order, Report};
+use crate::protocol::{JobPlan, Order, Readers, Report};
 use crate::request::Request;
 use crate::text_file::TextFile;
 use crate::topology::Cpu;
@@ -51,10 +57,10 @@ pub fn command_line(bytes: &[u8]) {
             core: id / 2,
             id,
         };
-        let _ = placement::place(
-            &request,
-            &vec![(0..8).map(cpu).collect(); request.hosts.len()],
-        );
+        let hardware = vec![(0..8).map(cpu).collect(); request.hosts.len()];
+        for rank in placement::place(&request, &hardware).unwrap_or_default() {
+            assert!(rank.host < request.hosts.len() && !rank.cpus.is_empty());
+        }
     }
 }
 
@@ -63,6 +69,51 @@ pub fn frames(bytes: &[u8]) {
     let mut frames = Frames::default();
     frames.extend(bytes);
     while let Ok(Some(body)) = frames.next_body() {
-        let _ = (codec::decode::<Order>(body), codec::decode::<Report>(body));
+        assert!(body.len() < bytes.len());
+    }
+    decode_twice::<Order>(bytes);
+    decode_twice::<Report>(bytes);
+    decode_twice::<RankMessage>(bytes);
+    decode_twice::<LauncherMessage>(bytes);
+}
+
+fn decode_twice<T: Serialize + DeserializeOwned>(bytes: &[u8]) {
+    if let Ok(value) = codec::decode::<T>(bytes) {
+        let encoded = codec::encode(&value).unwrap();
+        let again = codec::decode::<T>(&encoded).unwrap();
+        assert_eq!(codec::encode(&again).unwrap(), encoded);
+    }
+}
+
+/// A rank's requests to its daemon. Each gets one line back, goes to the launcher, or waits for a key.
+pub fn pmi_requests(text: &str) {
+    let job = JobPlan {
+        welcome: Welcome {
+            id: 1,
+            secret: Secret([0; 32]),
+            hosts: vec![0],
+            host_names: vec!["a".into()],
+        },
+        process_mapping: None,
+        programs: Vec::new(),
+        environment: None,
+        readers: Readers::Nobody,
+        wants_terminal: false,
+        output_window: 0,
+        grace_period: Default::default(),
+        keeps_mpi: false,
+    };
+    let client = pmi::Client {
+        rank: 0,
+        index: 0,
+        program: 0,
+    };
+    let mut server = pmi::Server::default();
+    for request in text.lines() {
+        let outcome = server.serve(request, client, &job);
+        match outcome.reply {
+            Some(reply) => assert!(reply.lines().count() == 1 && Line(&reply).command().is_some()),
+            None => assert!(outcome.report.is_some() || Line(request).command() == Some("get")),
+        }
     }
 }

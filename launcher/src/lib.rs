@@ -10,7 +10,7 @@ mod config;
 mod daemon;
 mod diagnosis;
 mod doctor;
-#[cfg(fuzzing)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
 mod hosts;
 mod link;
@@ -32,6 +32,7 @@ use anyhow::{Context, Result, ensure};
 
 use cli::{CommandLine, ProgramOptions, reference};
 use request::Request;
+pub use text_file::read_text;
 
 /// Runs `rmpirun` with these arguments, which do not include its own name.
 ///

@@ -1,9 +1,10 @@
 //! The files that users write for the launcher, as numbered lines.
 
-use std::io::Read;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 const SIZE_LIMIT: u64 = 64 << 20;
 
@@ -12,25 +13,37 @@ pub struct TextFile {
     text: String,
 }
 
+/// Reads a file of up to 64 MiB as any editor saves it. Its lines then end in `\n`.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?
+        .take(SIZE_LIMIT + 1)
+        .read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > SIZE_LIMIT {
+        return Err(io::Error::other("it is past the limit of 64 MiB"));
+    }
+    Ok(decode(&bytes))
+}
+
+fn decode(bytes: &[u8]) -> String {
+    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+    // Files joined with `cat` have byte order marks in the middle.
+    let text = text.replace('\u{feff}', "");
+    text.replace("\r\n", "\n").replace('\r', "\n")
+}
+
 impl TextFile {
     pub fn read(path: &Path) -> Result<TextFile> {
         let name = path.display().to_string();
-        let mut bytes = Vec::new();
-        std::fs::File::open(path)
-            .and_then(|file| file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes))
-            .with_context(|| format!("cannot read {name}"))?;
-        ensure!(
-            bytes.len() as u64 <= SIZE_LIMIT,
-            "{name} is past the limit of 64 MiB"
-        );
-        Ok(TextFile::new(&name, &bytes))
+        let text = read_text(path).with_context(|| format!("cannot read {name}"))?;
+        Ok(TextFile { name, text })
     }
 
+    #[cfg(any(test, feature = "fuzzing"))]
     pub fn new(name: &str, bytes: &[u8]) -> TextFile {
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
         TextFile {
             name: name.into(),
-            text: text.replace("\r\n", "\n"),
+            text: decode(bytes),
         }
     }
 
@@ -40,9 +53,7 @@ impl TextFile {
 
     /// Calls `parse` on each line that says something, and puts file and line before its error.
     pub fn for_each_line(&self, mut parse: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        for (index, line) in self.text.split(['\n', '\r']).enumerate() {
-            // Files joined with `cat` have byte order marks in the middle.
-            let line = line.trim_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        for (index, line) in self.text.lines().map(str::trim).enumerate() {
             if !without_comment(line).is_empty() {
                 parse(line).with_context(|| format!("{}:{}", self.name, index + 1))?;
             }

@@ -1,12 +1,9 @@
 //! Reads the values that flags take, and the files that they name.
 
-use std::io::Read;
-
 use super::{Cache, Destination, ElementType};
 
 /// No message is larger than two to this power.
 const LARGEST_LOG: u32 = 40;
-const LARGEST_LIST_FILE: u64 = 1 << 20;
 const LARGEST_COUNT: usize = 1 << 32;
 
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -122,19 +119,16 @@ pub fn list_file<T>(
     path: &str,
     entry: impl Fn(&str) -> Result<T, String>,
 ) -> Result<Vec<T>, String> {
-    let mut text = String::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_LIST_FILE + 1).read_to_string(&mut text))
-        .map_err(|error| format!("cannot read it: {error}"))?;
-    if text.len() as u64 > LARGEST_LIST_FILE {
-        return Err("a list file may hold at most 1 MiB".into());
-    }
-    list(&text, entry)
+    let text = rmpirun::read_text(path.as_ref());
+    list(
+        &text.map_err(|error| format!("cannot read it: {error}"))?,
+        entry,
+    )
 }
 
 fn list<T>(text: &str, entry: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, String> {
     let mut entries = Vec::new();
-    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
+    for (index, line) in text.lines().enumerate() {
         let content = line.split('#').next().unwrap_or_default();
         // Commas do not separate here: 1,024 would silently become two sizes.
         for word in content.split_whitespace() {
@@ -154,8 +148,14 @@ mod tests {
 
     #[test]
     fn a_list_may_be_saved_untidily() {
+        let saved = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(
+            &saved,
+            b"\xef\xbb\xbf# gr\xf6\xdfen\r\n 0\r\n\r\n\t100 # odd\r7",
+        )
+        .unwrap();
         assert_eq!(
-            list("\u{feff}# sizes\r\n 0\r\n\r\n\t100 # odd\r\n7", size),
+            list_file(saved.path().to_str().unwrap(), size),
             Ok(vec![0, 100, 7])
         );
     }

@@ -1,7 +1,7 @@
 //! `rmpi-bench plot`: latency and bandwidth curves, one row of charts a benchmark.
 
 mod axis;
-mod read;
+pub mod read;
 mod svg;
 
 use std::io::{self, IsTerminal, Write};
@@ -57,7 +57,7 @@ pub fn run(arguments: &[String]) -> Result<(), Failure> {
     entries.retain(|(_, table)| {
         request.only.is_empty() || request.only.iter().any(|name| is_named(table, name))
     });
-    let picture = svg::picture(&panels(entries, &request.labels))?;
+    let picture = draw(entries, &request.labels)?;
     match request
         .output
         .or(io::stdout().is_terminal().then_some(DEFAULT_OUTPUT))
@@ -70,6 +70,11 @@ pub fn run(arguments: &[String]) -> Result<(), Failure> {
         }
     }
     Ok(())
+}
+
+/// `labels` has one for each file.
+pub fn draw(entries: Vec<Entry>, labels: &[&str]) -> Result<String, std::fmt::Error> {
+    svg::picture(&panels(entries, labels))
 }
 
 /// `None` asks for help.
@@ -102,11 +107,11 @@ fn parse(arguments: &[String]) -> Result<Option<Request<'_>>, String> {
             "plot needs a results file, as in: rmpi-bench plot A.json B.txt -o plot.svg".into(),
         );
     }
-    if let Some(output) = request
-        .output
-        .filter(|output| request.paths.contains(output))
-    {
-        return Err(format!("-o would overwrite the results in {output}"));
+    let holds_results = |path: &&str| Path::new(path).is_file() && read::file(path).is_ok();
+    if let Some(output) = request.output.filter(holds_results) {
+        return Err(format!(
+            "-o would overwrite the results in {output}; name the picture after -o"
+        ));
     }
     if request.labels.is_empty() {
         request.labels = default_labels(&request.paths);

@@ -1,26 +1,15 @@
 //! Reads tables back, from our JSON or from what `rmpi-bench` and IMB print.
 
-use std::io::Read;
-
 use serde::Deserialize;
 
 use crate::report::{FORMAT_VERSION, Results, Table};
 
-const LARGEST_FILE: u64 = 64 << 20;
-
 pub fn file(path: &str) -> Result<Vec<Table>, String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes))
-        .map_err(|error| format!("cannot read it: {error}"))?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        return Err("a results file may hold at most 64 MiB".into());
-    }
-    tables(&String::from_utf8_lossy(&bytes))
+    let text = rmpirun::read_text(path.as_ref());
+    tables(&text.map_err(|error| format!("cannot read it: {error}"))?)
 }
 
-fn tables(text: &str) -> Result<Vec<Table>, String> {
-    let text = text.trim_start_matches('\u{feff}');
+pub fn tables(text: &str) -> Result<Vec<Table>, String> {
     let mut tables = if text.trim_start().starts_with('{') {
         json(text)?
     } else {
@@ -28,7 +17,9 @@ fn tables(text: &str) -> Result<Vec<Table>, String> {
     };
     tables.retain(|table| !table.rows.is_empty());
     if tables.is_empty() {
-        return Err("it holds no table. Give it, in UTF-8, the output of IMB, rmpi-bench or rmpi-bench -json".into());
+        return Err(
+            "it holds no table. Give it the output of IMB, rmpi-bench or rmpi-bench -json".into(),
+        );
     }
     Ok(tables)
 }
@@ -175,11 +166,11 @@ a warning from the launcher
 
     #[test]
     fn untidy_saving_changes_nothing() {
-        let untidy = format!(
-            "\u{feff}{}",
-            PRINTED.replace('\n', " \r\n\r\n").replace("    ", "\t")
-        );
-        assert_eq!(tables(&untidy), tables(PRINTED));
+        let untidy = PRINTED.replace('\n', " \r\n\r").replace("    ", "\t");
+        let utf16 = [0xfeff].into_iter().chain(untidy.encode_utf16());
+        let saved = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&saved, utf16.flat_map(u16::to_le_bytes).collect::<Vec<_>>()).unwrap();
+        assert_eq!(file(saved.path().to_str().unwrap()), tables(PRINTED));
     }
 
     #[test]

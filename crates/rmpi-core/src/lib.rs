@@ -6,6 +6,8 @@ mod comm;
 mod diagnosis;
 mod engine;
 mod error;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod ids;
 pub mod io;
 mod mutex;

@@ -5,6 +5,8 @@
 pub mod auth;
 mod contract;
 mod frame;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod remote_memory;
 mod resequencer;
 mod roster;

@@ -5,7 +5,7 @@
 mod environment;
 mod family;
 mod guardian;
-mod pmi;
+pub mod pmi;
 mod port;
 mod rank;
 mod serving;

@@ -17,7 +17,7 @@ mod remote;
 mod revocation;
 mod send;
 mod signals;
-mod wire;
+pub(crate) mod wire;
 
 use rmpi_job::Job;
 use rmpi_transport::{Peer, RemoteKey, TransportError};

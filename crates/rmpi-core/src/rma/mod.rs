@@ -9,6 +9,8 @@ mod active;
 mod command;
 mod control;
 mod epoch;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod ledger;
 mod memory;
 mod passive;

@@ -7,7 +7,7 @@ mod burst;
 pub(crate) mod card;
 mod connector;
 pub(crate) mod descriptors;
-mod framing;
+pub(crate) mod framing;
 mod handshake;
 pub(crate) mod interfaces;
 mod lender;

@@ -11,7 +11,7 @@
 
 mod arrivals;
 mod buffers;
-mod connect;
+pub(crate) mod connect;
 mod credits;
 mod device;
 mod discovery;
@@ -19,7 +19,7 @@ mod fabric;
 pub mod inventory;
 mod lane;
 mod link;
-mod packet;
+pub(crate) mod packet;
 mod plan;
 mod rail;
 mod registrations;
