@@ -7,6 +7,7 @@ mod contract;
 mod frame;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
+mod readiness;
 mod remote_memory;
 mod resequencer;
 mod roster;

@@ -172,9 +172,12 @@ fn prepare(
         let (name, directory) = (program.command[0].display(), directory.display());
         (127, format!("cannot find the program {name} from {directory}; check its spelling, and that this host has it"))
     })?;
-    if let Err(notice) =
-        super::substitution::arrange(&mut environment, &directory.join(&file), job.keeps_mpi)
-    {
+    if let Err(notice) = super::substitution::arrange(
+        &mut environment,
+        &directory.join(&file),
+        &program.command,
+        job.keeps_mpi,
+    ) {
         let message = RankMessage::Notice(notice);
         uplink.report(&Report::Message { rank, message });
     }

@@ -2,7 +2,7 @@
 //! auditor. The auditor is `crates/rmpi-c/substitute`, and decides for each process.
 
 use std::env::{join_paths, split_paths};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ const AUDITOR: &str = "lib/rmpi/substitute.so";
 pub fn arrange(
     environment: &mut Environment,
     program: &Path,
+    command: &[OsString],
     keeps_mpi: bool,
 ) -> Result<(), String> {
     let inherited = environment.remove(OsStr::new(VARIABLE)).unwrap_or_default();
@@ -30,12 +31,14 @@ pub fn arrange(
         .collect();
     // A launcher that was installed alone, as by `cargo install`, has nothing to substitute.
     let prefix = crate::prefix().filter(|prefix| !finds_our_library(program, prefix, environment));
-    let ours = prefix.map(|prefix| prefix.join(AUDITOR));
-    let ours = ours.filter(|path| !keeps_mpi && path.exists());
-    let unusable = ours
+    let prefix = prefix.filter(|prefix| !keeps_mpi && prefix.join(AUDITOR).exists());
+    let unusable = prefix
         .as_ref()
         .is_some_and(|path| join_paths([path]).is_err());
-    auditors.extend(ours.filter(|_| !unusable));
+    match prefix.filter(|_| !unusable) {
+        Some(prefix) if runs_valgrind(command) => search_first(environment, &prefix.join("lib")),
+        prefix => auditors.extend(prefix.map(|prefix| prefix.join(AUDITOR))),
+    }
     if let Some(list) = join_paths(auditors).ok().filter(|list| !list.is_empty()) {
         environment.insert(VARIABLE.into(), list);
     }
@@ -47,6 +50,21 @@ pub fn arrange(
         );
     }
     Ok(())
+}
+
+/// Valgrind mistakes the auditor's C library for the program's, and then reports errors everywhere.
+fn runs_valgrind(command: &[OsString]) -> bool {
+    let mut words = (command.iter()).flat_map(|it| it.as_bytes().split(u8::is_ascii_whitespace));
+    words.any(|word| Path::new(OsStr::from_bytes(word)).ends_with("valgrind"))
+}
+
+/// Unlike the auditor, this loses to an RPATH.
+fn search_first(environment: &mut Environment, folder: &Path) {
+    let path = environment.entry("LD_LIBRARY_PATH".into()).or_default();
+    let separator = if path.is_empty() { "" } else { ":" };
+    *path = [folder.as_os_str(), separator.as_ref(), path]
+        .into_iter()
+        .collect();
 }
 
 /// Whether the loader will give the program this prefix's library unaided, as it does after our `mpicc`.

@@ -75,6 +75,13 @@ fn refuse_open_mpi(library: &CStr) -> ! {
 
 #[unsafe(no_mangle)]
 extern "C" fn la_version(_loaders: c_uint) -> c_uint {
+    // `rmpirun` leaves the auditor out when it sees valgrind, but it cannot see into a script.
+    if std::env::var("LD_PRELOAD").is_ok_and(|list| list.contains("vgpreload")) {
+        eprintln!(
+            "rmpirun: valgrind reports false errors under LD_AUDIT. Name valgrind on the command \
+             line of rmpirun, or add --keep-mpi"
+        );
+    }
     1
 }
 

@@ -21,6 +21,8 @@ pub struct Links {
     absent: Vec<String>,
     /// The link that last sent or received.
     pub busiest: LinkId,
+    /// No other process and no device may write the program's memory: data arrives in frames.
+    pub seals_memory: bool,
     polls: u32,
 }
 

@@ -112,6 +112,7 @@ impl Engine {
         let operation = &self.protocol.operations[receive];
         let started = Payload(&operation.buffer)
             .region(operation.wanted)
+            .filter(|_| !self.links.seals_memory)
             .is_some_and(|local| {
                 let token = Token(receive.0.into());
                 let transfer = Transfer {

@@ -17,7 +17,7 @@ impl Engine {
         let able: Vec<_> = self
             .links
             .iter()
-            .filter(|(_, link)| link.limits().remote_memory)
+            .filter(|(_, link)| link.limits().remote_memory && !self.links.seals_memory)
             .map(|(id, _)| id)
             .collect();
         able.into_iter()
@@ -41,7 +41,7 @@ impl Engine {
     ) -> Option<OperationId> {
         let region = Payload(local)
             .region(local.bytes())
-            .filter(|_| with != self.protocol.me)?;
+            .filter(|_| with != self.protocol.me && !self.links.seals_memory)?;
         let link = self.link_to(with)?;
         let key = key_for(self.links[link].name())?;
         let id = self

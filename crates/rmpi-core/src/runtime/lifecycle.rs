@@ -173,6 +173,8 @@ impl Runtime {
 fn open_links(job: &'static Job, ranks_on_host: usize, crowded: bool) -> Result<Links> {
     let settings = job.settings();
     let mut links = Links::default();
+    // Valgrind sees only this process's stores, and would take whatever others write for unset.
+    links.seals_memory = std::env::var("LD_PRELOAD").is_ok_and(|list| list.contains("vgpreload"));
     let allows = |kind| settings.transports.allows(kind);
     for (kind, name) in [
         (Kind::SharedMemory, "shm"),

@@ -1,10 +1,9 @@
 //! Opening rings on first use, and noticing the end of a neighbour.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::buffer::spare_capacity;
-use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::SharedMemory;
@@ -13,6 +12,7 @@ use super::ends::{Inlet, Outlet};
 use super::meeting::{self, Hello};
 use super::memory::Mapped;
 use super::ring::{Reader, Writer};
+use crate::readiness::ready_events;
 use crate::{Peer, Sink, TransportError, WIRE_VERSION};
 
 /// What an epoll event is about, in the top half of its data. The bottom half is an index.
@@ -110,13 +110,8 @@ impl SharedMemory {
 
     /// Deals with every socket that is readable, and says whether that brought anything new.
     pub(super) fn serve_sockets(&mut self) -> bool {
-        let mut events = Vec::with_capacity(64);
-        // An interrupted wait leaves the sockets readable for the next.
-        let _ = epoll::wait(
-            &self.wake_epoll,
-            spare_capacity(&mut events),
-            Some(&Timespec::default()),
-        );
+        let mut room = [MaybeUninit::uninit(); 64];
+        let events = ready_events(&self.wake_epoll, &mut room);
         let mut news = false;
         for about in events.iter().map(|event| event.data.u64()) {
             let index = about as u32 as usize;

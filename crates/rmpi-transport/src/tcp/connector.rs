@@ -17,6 +17,7 @@ use super::interfaces::Interfaces;
 use super::listener::Listener;
 use super::{descriptors, liveness};
 use crate::auth::Identity;
+use crate::readiness::ready_events;
 use crate::roster::Roster;
 use crate::{Peer, TransportError};
 
@@ -156,9 +157,7 @@ impl Connector {
 
     pub fn service(&mut self) -> Vec<Outcome> {
         let (mut room, mut ticked) = ([MaybeUninit::uninit(); 64], false);
-        while let Ok((events @ [_, ..], _)) =
-            epoll::wait(&self.epoll, &mut room, Some(&Timespec::default()))
-        {
+        while let events @ [_, ..] = ready_events(&self.epoll, &mut room) {
             for key in events.iter().map(|event| event.data.u64()) {
                 match key {
                     LISTENER => self.accept(),

@@ -23,9 +23,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rmpi_job::{Job, Settings};
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 
 use crate::auth::Identity;
+use crate::readiness::ready_events;
 use crate::roster::Roster;
 use crate::{Body, Head, Limits, Peer, Sink, Transport, TransportError, Urgency};
 use card::Card;
@@ -178,11 +179,8 @@ impl Tcp {
     /// Asks the kernel which links have input or room, and serves them.
     fn serve_ready_links(&mut self, sink: &mut dyn Sink) -> bool {
         let mut room = [MaybeUninit::uninit(); 64];
-        let Ok((events, _)) = epoll::wait(&self.epoll, &mut room, Some(&Timespec::default()))
-        else {
-            return false;
-        };
-        for event in &*events {
+        let events = ready_events(&self.epoll, &mut room);
+        for event in events {
             let (peer, flags) = (Peer(event.data.u64() as u32), event.flags);
             if flags.contains(epoll::EventFlags::OUT) {
                 self.write(peer, Output::flush);

@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytemuck::Zeroable;
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 
 use super::connect::{Connector, Trouble};
 use super::fabric::Fabric;
@@ -14,6 +14,7 @@ use super::link::Link;
 use super::packet::Kind;
 use super::sys::ibv_wc;
 use super::transfers::Transfers;
+use crate::readiness::ready_events;
 use crate::roster::Roster;
 use crate::{
     Access, Body, Head, Limits, Peer, Region, RemoteKey, Sink, Transfer, Transport, TransportError,
@@ -239,10 +240,7 @@ impl Transport for Verbs {
 
     fn service(&mut self, sink: &mut dyn Sink) -> bool {
         let mut room = [MaybeUninit::uninit(); 8];
-        let Ok((ready, _)) = epoll::wait(&self.wake_epoll, &mut room, Some(&Timespec::default()))
-        else {
-            return false;
-        };
+        let ready = ready_events(&self.wake_epoll, &mut room);
         let is_ready = |meaning| ready.iter().any(|event| event.data.u64() == meaning);
         if is_ready(COMPLETIONS) {
             // One event a queue is due at most. Any other leaves the descriptor readable.

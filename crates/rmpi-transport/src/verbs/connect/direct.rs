@@ -9,12 +9,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use bytemuck::{Pod, Zeroable};
 use rmpi_job::Settings;
-use rustix::event::{Timespec, epoll};
+use rustix::event::epoll;
 use rustix::io::Errno;
 use rustix::net::{self, SendFlags};
 
 use super::card::{Answer, Greeting};
 use super::exchange::{Call, Event, Exchange, Refusal};
+use crate::readiness::ready_events;
 use crate::tcp::card::Card as Listening;
 use crate::tcp::descriptors;
 use crate::tcp::interfaces::Interfaces;
@@ -240,8 +241,7 @@ impl Exchange for DirectExchange {
     fn next_event(&mut self) -> Option<(Call, Event)> {
         loop {
             let mut room = [MaybeUninit::uninit(); 1];
-            let (ready, _) =
-                epoll::wait(&self.epoll, &mut room, Some(&Timespec::default())).ok()?;
+            let ready = ready_events(&self.epoll, &mut room);
             let call = Call(ready.first()?.data.u64());
             let Some(ongoing) = self.calls.get_mut(&call) else {
                 self.take_callers();
