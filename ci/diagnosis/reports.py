@@ -125,11 +125,23 @@ def check_profile_and_trace(program: Program) -> None:
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
     sent, received = ({e["id"]: e for e in events if e["ph"] == phase} for phase in "sf")
     require(len(sent) == 60 and sent.keys() == received.keys(), "arrows are missing", report)
+    marks = {(e["tid"], e["ts"]): e["name"] for e in events if e.get("dur") == 0}
     for number, start in sent.items():
         end, arrow = received[number], f"{start} to {received[number]}"
         require(end["pid"] == start["pid"] % 3 + 1, "an arrow goes astray", arrow)
+        mark = marks.get((end["tid"], end["ts"]))
+        require(mark == f"from rank {start['pid'] - 1}", "an arrow lacks its mark", arrow)
         # The hosts' clocks are days apart, and the reading of one errs by up to half a round trip.
         require(-5e4 < end["ts"] - start["ts"] < 6e7, "the clocks are not aligned", arrow)
+
+
+def check_pictures_of_a_deadlock(program: Program) -> None:
+    flags = "--profile-page stuck.html --trace stuck.json"
+    status, report = program.run(flags, "all_receive_first")
+    require(status == DEADLOCK and re.search(r"MPI_Recv +3 ", report), "no stuck call", report)
+    events = json.loads(Path("stuck.json").read_text())["traceEvents"]
+    stuck = [e["pid"] for e in events if e["name"] == "MPI_Recv"]
+    require(stuck == [1, 2, 3], "each stuck call is not in the trace once", str(events))
 
 
 def main() -> None:
@@ -142,7 +154,8 @@ def main() -> None:
         for program in (c, rust)
         if program.source.suffix[1:] in case.languages.split()
     ]
-    checks += [partial(check_sigquit, c), partial(check_profile_and_trace, c)]
+    others = check_sigquit, check_profile_and_trace, check_pictures_of_a_deadlock
+    checks += [partial(check, c) for check in others]
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         outcomes = [pool.submit(check) for check in checks]
     failures = [str(error) for outcome in outcomes if (error := outcome.exception())]

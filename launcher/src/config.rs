@@ -44,6 +44,10 @@ impl Config {
             }
         }
         for (name, value) in given {
+            // Whoever names the page wants it written.
+            if Setting::find(name).is_some_and(|row| row.name == "profile_page") {
+                config.set("profile", "true")?;
+            }
             config.set(name, value)?;
         }
         Ok(config)

@@ -61,10 +61,16 @@ pub fn percent(part: u64, whole: u64) -> f64 {
     100.0 * part as f64 / whole.max(1) as f64
 }
 
-/// As in "12.3 ms".
+/// With three digits, as in "1.23 s" or "123 ms".
 pub fn duration(nanoseconds: u64) -> String {
-    let time = std::time::Duration::from_nanos(nanoseconds);
-    let text = format!("{time:.1?}");
+    let decimals = match nanoseconds.max(1).ilog10() {
+        ..3 | 11.. => 0,
+        power => 2 - power as usize % 3,
+    };
+    let text = format!(
+        "{:.decimals$?}",
+        std::time::Duration::from_nanos(nanoseconds)
+    );
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(0));
     format!("{number} {unit}")
 }
@@ -156,5 +162,16 @@ impl Observer for Profiler {
             )),
             Err(error) => job.end(1, format!("cannot write {file}: {error}")),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn durations_have_three_digits() {
+        assert_eq!(
+            [60, 1_234, 45_678_000, 1_049_000_000, 7_200_000_000_000].map(super::duration),
+            ["60 ns", "1.23 µs", "45.7 ms", "1.05 s", "7200 s"]
+        );
     }
 }

@@ -40,6 +40,69 @@ struct Timeline {
     events: Vec<Event>,
 }
 
+struct Arrow {
+    id: usize,
+    sender: u32,
+}
+
+impl Timeline {
+    /// A call that was still going on when its rank reported is in the timeline more than once.
+    fn keep_last_reports(&mut self) {
+        let mut seen = HashSet::new();
+        self.events.reverse();
+        self.events.retain(|event| match event.kind {
+            EventKind::Call { name, .. } => seen.insert((event.thread, event.time, name)),
+            _ => true,
+        });
+        self.events.reverse();
+    }
+
+    fn write(
+        &self,
+        out: &mut impl Write,
+        pid: u32,
+        ranks: usize,
+        arrows: &HashMap<u64, Arrow>,
+    ) -> io::Result<()> {
+        const FLOW: &str = r#""name":"message","cat":"message","bp":"e""#;
+        let microseconds = |nanoseconds: u64| nanoseconds as f64 / 1e3;
+        let names: Vec<_> = self.names.iter().map(|it| json!(it).to_string()).collect();
+        for &Event { time, thread, kind } in &self.events {
+            let (tid, time) = (pid as usize + thread as usize * ranks, microseconds(time));
+            let mut put = |what| {
+                write!(
+                    out,
+                    ",\n{{{what},\"pid\":{pid},\"tid\":{tid},\"ts\":{time}}}"
+                )
+            };
+            match kind {
+                EventKind::Call { name, nanoseconds } => {
+                    let (name, length) = (&names[name as usize], microseconds(nanoseconds));
+                    put(format!(
+                        r#""name":{name},"cat":"call","ph":"X","dur":{length}"#
+                    ))?;
+                }
+                EventKind::Sent { message } => {
+                    if let Some(Arrow { id, .. }) = arrows.get(&message) {
+                        put(format!(r#"{FLOW},"ph":"s","id":{id}"#))?;
+                    }
+                }
+                // Perfetto points an arrow at whichever of its slices began later, and a receive
+                // may begin before its send. So the arrow ends in a mark of its own.
+                EventKind::Received { message } => {
+                    if let Some(Arrow { id, sender }) = arrows.get(&message) {
+                        put(format!(
+                            r#""name":"from rank {sender}","cat":"message","ph":"X","dur":0"#
+                        ))?;
+                        put(format!(r#"{FLOW},"ph":"f","id":{id}"#))?;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
 pub struct Tracer {
     file: PathBuf,
     /// By rank.
@@ -78,24 +141,26 @@ impl Tracer {
         }
     }
 
-    /// A number for each message of which both ends were recorded.
-    fn arrows(&self) -> HashMap<u64, usize> {
+    /// An arrow for each message of which both ends were recorded.
+    fn arrows(&self) -> HashMap<u64, Arrow> {
         let kinds = || {
-            self.timelines
-                .values()
-                .flat_map(|it| &it.events)
-                .map(|event| event.kind)
+            let timelines = self.timelines.iter();
+            timelines.flat_map(|(&rank, it)| it.events.iter().map(move |event| (rank, event.kind)))
         };
-        let received = kinds().filter_map(|kind| match kind {
+        let received = kinds().filter_map(|(_, kind)| match kind {
             EventKind::Received { message } => Some(message),
             _ => None,
         });
         let received: HashSet<_> = received.collect();
-        let whole = kinds().filter_map(|kind| match kind {
-            EventKind::Sent { message } => received.contains(&message).then_some(message),
-            _ => None,
-        });
-        whole.zip(1..).collect()
+        let whole = kinds()
+            .zip(1..)
+            .filter_map(|((sender, kind), id)| match kind {
+                EventKind::Sent { message } if received.contains(&message) => {
+                    Some((message, Arrow { id, sender }))
+                }
+                _ => None,
+            });
+        whole.collect()
     }
 
     fn write(&self, job: &Job) -> io::Result<()> {
@@ -107,47 +172,14 @@ impl Tracer {
         )?;
         let mut separator = "\n";
         for (&rank, timeline) in &self.timelines {
-            // Viewers take process 0 for the kernel's idle task.
-            let pid = rank + 1;
-            let label = json!({"name": "process_name", "ph": "M", "pid": pid, "args": {"name": job.name_rank(rank)}});
+            // Viewers take process 0 for the kernel's idle task, and show the number after the name.
+            let (pid, name) = (rank + 1, format!("{}, track", job.name_rank(rank)));
+            let label =
+                json!({"name": "process_name", "ph": "M", "pid": pid, "args": {"name": name}});
             let order = json!({"name": "process_sort_index", "ph": "M", "pid": pid, "args": {"sort_index": rank}});
             write!(out, "{separator}{label},\n{order}")?;
             separator = ",\n";
-            let names: Vec<_> = timeline
-                .names
-                .iter()
-                .map(|name| json!(name).to_string())
-                .collect();
-            for Event { time, thread, kind } in &timeline.events {
-                let microseconds = |nanoseconds: &u64| *nanoseconds as f64 / 1e3;
-                let (tid, time) = (
-                    u64::from(pid) + u64::from(*thread) * job.ranks.len() as u64,
-                    microseconds(time),
-                );
-                let what = match kind {
-                    EventKind::Call { name, nanoseconds } => {
-                        let (name, length) = (&names[*name as usize], microseconds(nanoseconds));
-                        format!(r#""name":{name},"cat":"call","ph":"X","dur":{length}"#)
-                    }
-                    EventKind::Sent { message } | EventKind::Received { message } => {
-                        let Some(id) = arrows.get(message) else {
-                            continue;
-                        };
-                        let phase = if matches!(kind, EventKind::Sent { .. }) {
-                            "s"
-                        } else {
-                            "f"
-                        };
-                        format!(
-                            r#""name":"message","cat":"message","ph":"{phase}","bp":"e","id":{id}"#
-                        )
-                    }
-                };
-                write!(
-                    out,
-                    ",\n{{{what},\"pid\":{pid},\"tid\":{tid},\"ts\":{time}}}"
-                )?;
-            }
+            timeline.write(&mut out, pid, job.ranks.len(), &arrows)?;
         }
         out.write_all(b"\n]}\n")?;
         out.flush()
@@ -178,6 +210,9 @@ impl Observer for Tracer {
             return job
                 .print("rmpirun: there is no trace, since no rank reported an MPI call\n".into());
         }
+        self.timelines
+            .values_mut()
+            .for_each(Timeline::keep_last_reports);
         self.align(job);
         let file = self.file.display();
         match self.write(job) {

@@ -32,6 +32,8 @@ struct Log {
     began: Option<u64>,
     calls: Vec<CallTotal>,
     places: FxHashMap<&'static str, usize>,
+    /// By thread: the place in `calls` and the start of the call that it is in.
+    unfinished: FxHashMap<u32, (usize, u64)>,
     traffic: FxHashMap<Peer, TrafficTotal>,
     /// How many more events the timeline takes.
     room: u64,
@@ -50,16 +52,13 @@ pub struct Recorder {
 /// A call in progress, which is recorded when this is dropped.
 pub struct Timing {
     recorder: &'static Recorder,
-    name: &'static str,
-    start: u64,
 }
 
 impl Drop for Timing {
     #[cold]
     fn drop(&mut self) {
         IS_IN_CALL.set(false);
-        self.recorder
-            .called(self.name, self.start, now() - self.start);
+        self.recorder.end_call(now());
     }
 }
 
@@ -87,20 +86,16 @@ impl Recorder {
     }
 
     pub fn end(&self) {
-        self.flush();
-        self.log().began = None;
+        let log = &mut *self.log();
+        self.send_profile(log, log.calls.clone());
+        log.began = None;
     }
 
     #[cold]
     pub fn time(&'static self, name: &'static str) -> Option<Timing> {
-        (!IS_IN_CALL.replace(true)).then(|| Timing {
-            recorder: self,
-            name,
-            start: now(),
-        })
-    }
-
-    fn called(&self, name: &'static str, start: u64, nanoseconds: u64) {
+        if IS_IN_CALL.replace(true) {
+            return None;
+        }
         let log = &mut *self.log();
         let place = *log.places.entry(name).or_insert_with(|| {
             log.calls.push(CallTotal {
@@ -109,10 +104,16 @@ impl Recorder {
             });
             log.calls.len() - 1
         });
-        log.calls[place].count += 1;
-        log.calls[place].nanoseconds += nanoseconds;
-        let name = place as u32;
-        self.note(log, start, EventKind::Call { name, nanoseconds });
+        log.unfinished.insert(this_thread(), (place, now()));
+        Some(Timing { recorder: self })
+    }
+
+    fn end_call(&self, end: u64) {
+        let log = &mut *self.log();
+        if let Some((place, start)) = log.unfinished.remove(&this_thread()) {
+            let call = count_call(&mut log.calls, place, end - start);
+            self.note(log, start, call);
+        }
     }
 
     pub fn sent(&self, key: Key, to: Peer, bytes: usize) {
@@ -152,7 +153,7 @@ impl Recorder {
             return;
         }
         log.room -= 1;
-        let thread = THREAD.with(|thread| *thread);
+        let thread = this_thread();
         log.events.push(Event { time, thread, kind });
         if log.room == 0 {
             let limit = self.job.settings().trace_events;
@@ -173,13 +174,26 @@ impl Recorder {
         }
     }
 
-    /// Brings the launcher up to date.
+    /// Brings the launcher up to date. Calls count as far as they have come, since in a hung job they
+    /// are what matters. The timeline gets each again when it ends, and the launcher keeps the last.
     pub fn flush(&self) {
         let log = &mut *self.log();
+        let mut calls = log.calls.clone();
+        for (&thread, &(place, time)) in &log.unfinished {
+            let kind = count_call(&mut calls, place, now() - time);
+            if log.room > 0 {
+                log.events.push(Event { time, thread, kind });
+            }
+        }
+        self.send_profile(log, calls);
+    }
+
+    fn send_profile(&self, log: &mut Log, mut calls: Vec<CallTotal>) {
+        calls.retain(|call| call.count > 0);
         let Some(began) = log.began else { return };
         let profile = Profile {
             nanoseconds: now() - began,
-            calls: log.calls.clone(),
+            calls,
             traffic: log.traffic.values().copied().collect(),
         };
         testify(self.job, Testimony::Profile(profile));
@@ -189,6 +203,18 @@ impl Recorder {
     fn log(&self) -> MutexGuard<'_, Log> {
         locked(&self.log)
     }
+}
+
+fn this_thread() -> u32 {
+    THREAD.with(|thread| *thread)
+}
+
+/// Adds a call to the totals, and gives its event.
+fn count_call(calls: &mut [CallTotal], place: usize, nanoseconds: u64) -> EventKind {
+    calls[place].count += 1;
+    calls[place].nanoseconds += nanoseconds;
+    let name = place as u32;
+    EventKind::Call { name, nanoseconds }
 }
 
 impl Log {

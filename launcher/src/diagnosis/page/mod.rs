@@ -60,8 +60,8 @@ fn write_page(html: &mut String, title: &str, hosts: &[&str], profiles: &Profile
 
 fn write_calls(html: &mut String, calls: &[CallSummary], profiles: &Profiles) -> Result {
     html.push_str(
-        "<h2>Time by call</h2>\n<div class=wide><table><tr><th>Call<th>Calls<th>Mean a call\
-         <th>Mean a rank<th>Share of all time<th>Most on one rank\n",
+        "<h2>Time by call</h2>\n<div class=wide><table><tr><th>Call<th>Calls<th>Mean per call\
+         <th>Mean per rank<th>Share of all time<th>Most on one rank\n",
     );
     for (index, call) in calls.iter().enumerate() {
         writeln!(

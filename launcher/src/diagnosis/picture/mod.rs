@@ -47,7 +47,7 @@ pub fn draw(portraits: &Portraits, ranks: u32, blames_buffering: bool) -> String
 
 fn describe(rank: &Portrait, all: &Portraits) -> Vec<Line> {
     if rank.has_finalized {
-        return vec![Line::new("has finalized")];
+        return vec![Line::new("finalized")];
     }
     if rank.waits.is_empty() {
         let pending = rank.pending.iter().filter(|it| it.role != Role::Collective);

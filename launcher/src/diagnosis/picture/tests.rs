@@ -57,7 +57,7 @@ fn a_collective_names_the_rank_that_is_missing() {
         _ => waiting("MPI_Barrier", exchange(Role::Collective, rank ^ 1, 0)),
     });
     let expected = "  ranks 0-2, 4-7: in MPI_Barrier at a.c:9 on MPI_COMM_WORLD, waiting for rank 3\n  \
-                    rank 3: has finalized\nnear misses:\n  \
+                    rank 3: finalized\nnear misses:\n  \
                     rank 2: waiting for rank 3, which has already finalized\n";
     assert_eq!(picture, expected);
 }
