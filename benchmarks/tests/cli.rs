@@ -117,6 +117,19 @@ fn results_are_stored_and_plotted() {
     let picture = printed(folder.path(), "plot a&b.json printed.txt");
     assert_eq!(picture.matches("<polyline").count(), 2 * 3);
     assert!(picture.contains(">a&amp;b<"));
+    assert_eq!(
+        printed(folder.path(), "plot c.csv -labels same"),
+        printed(folder.path(), "plot a&b.json -labels same")
+    );
+    assert!(
+        !bench(folder.path(), "plot -o c.csv printed.txt")
+            .status
+            .success()
+    );
+    assert_eq!(
+        std::fs::read_to_string(folder.path().join("c.csv")).unwrap(),
+        csv
+    );
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod flags;
 mod values;
 
+use std::path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -99,6 +100,15 @@ impl ElementType {
 pub enum Destination {
     StandardOutput,
     File(String),
+}
+
+impl Destination {
+    fn is_same_as(&self, other: &Destination) -> bool {
+        match (self, other) {
+            (Self::File(a), Self::File(b)) => path::absolute(a).ok() == path::absolute(b).ok(),
+            _ => self == other,
+        }
+    }
 }
 
 impl Default for Options {
@@ -222,7 +232,12 @@ pub fn parse(arguments: &[String]) -> Result<Command, String> {
     if lists {
         return Ok(Command::Print(suites::list(options.suite.as_deref())));
     }
-    if options.json.is_some() && options.json == options.csv {
+    if options
+        .json
+        .as_ref()
+        .zip(options.csv.as_ref())
+        .is_some_and(|(a, b)| a.is_same_as(b))
+    {
         return Err("-json and -csv would write to one place: give each a file of its own".into());
     }
     suites::choose(&options)?;
@@ -290,6 +305,7 @@ mod tests {
             ("PongPing", "-list"),
             ("-suite nbc PingPong", "suite nbc"),
             ("-json -csv", "one place"),
+            ("-json a -csv ./a", "one place"),
         ] {
             let message = parsed(line).err().unwrap_or_default();
             assert!(message.contains(complaint), "{line}: {message}");

@@ -24,13 +24,14 @@ const MOST_TICKS: usize = 7;
 impl Axis {
     /// An axis that spans `values`, which are positive.
     pub fn spanning(scale: Scale, values: impl Iterator<Item = f64>) -> Axis {
-        let (least, most) = values.fold((f64::MAX, f64::MIN_POSITIVE), |(least, most), value| {
-            (least.min(value), most.max(value))
-        });
-        let least = least.min(most);
+        let bounds = values
+            .map(|value| (value, value))
+            .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        let (least, most) = bounds.unwrap_or((1.0, 1.0));
         let (low, high, ticks) = match scale {
+            Scale::Bytes | Scale::Ranks if least == most => (least / 2.0, most * 2.0, vec![most]),
             Scale::Bytes | Scale::Ranks => powers(2.0, least, most),
-            Scale::Decades => powers(10.0, least, most),
+            Scale::Decades => decades(least, most),
             Scale::Linear => steps(most),
         };
         let label = |value| {
@@ -69,6 +70,18 @@ fn powers(base: f64, least: f64, most: f64) -> (f64, f64, Vec<f64>) {
         .filter(|power| power % stride as i32 == 0)
         .map(|power| base.powi(power));
     (base.powi(first), base.powi(last), ticks.collect())
+}
+
+/// An axis of few decades is labelled between them too.
+fn decades(least: f64, most: f64) -> (f64, f64, Vec<f64>) {
+    let (low, high, mut ticks) = powers(10.0, least, most);
+    if high / low < 200.0 {
+        let between = ticks[1..]
+            .iter()
+            .flat_map(|tick| [tick / 5.0, tick / 2.0, *tick]);
+        ticks = [low].into_iter().chain(between).collect();
+    }
+    (low, high, ticks)
 }
 
 fn steps(most: f64) -> (f64, f64, Vec<f64>) {
@@ -126,6 +139,10 @@ mod tests {
             labels(Scale::Linear, 1.0, 17000.0),
             ["0", "5000", "10000", "15000", "20000"]
         );
-        assert_eq!(labels(Scale::Ranks, 2.0, 2.0), ["2", "4"]);
+        assert_eq!(
+            labels(Scale::Decades, 0.12, 0.17),
+            ["0.1", "0.2", "0.5", "1"]
+        );
+        assert_eq!(labels(Scale::Ranks, 3.0, 3.0), ["3"]);
     }
 }

@@ -1,8 +1,10 @@
-//! Reads tables back, from our JSON or from what `rmpi-bench` and IMB print.
+//! Reads tables back, from our JSON and CSV or from what `rmpi-bench` and IMB print.
+
+use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use crate::report::{FORMAT_VERSION, Results, Table};
+use crate::report::{CSV_COLUMNS, FORMAT_VERSION, Results, Table};
 
 pub fn file(path: &str) -> Result<Vec<Table>, String> {
     let text = rmpirun::read_text(path.as_ref());
@@ -12,16 +14,31 @@ pub fn file(path: &str) -> Result<Vec<Table>, String> {
 pub fn tables(text: &str) -> Result<Vec<Table>, String> {
     let mut tables = if text.trim_start().starts_with('{') {
         json(text)?
+    } else if text
+        .lines()
+        .find(|line| !line.trim().is_empty())
+        .is_some_and(is_csv_header)
+    {
+        csv(text)?
     } else {
         printed(text)?
     };
     tables.retain(|table| !table.rows.is_empty());
     if tables.is_empty() {
         return Err(
-            "it holds no table. Give it the output of IMB, rmpi-bench or rmpi-bench -json".into(),
+            "it holds no table. Give it the output of IMB or rmpi-bench, or a file of -json or -csv".into(),
         );
     }
     Ok(tables)
+}
+
+fn check_version(version: u32) -> Result<(), String> {
+    if version != FORMAT_VERSION {
+        return Err(format!(
+            "it has format version {version} and this rmpi-bench reads {FORMAT_VERSION}: plot it with the one that wrote it"
+        ));
+    }
+    Ok(())
 }
 
 fn json(text: &str) -> Result<Vec<Table>, String> {
@@ -33,11 +50,7 @@ fn json(text: &str) -> Result<Vec<Table>, String> {
     let version = serde_json::from_str::<Versioned>(text)
         .map_err(not_ours)?
         .format_version;
-    if version != FORMAT_VERSION {
-        return Err(format!(
-            "it has format version {version} and this rmpi-bench reads {FORMAT_VERSION}: plot it with the one that wrote it"
-        ));
-    }
+    check_version(version)?;
     let tables = serde_json::from_str::<Results>(text)
         .map_err(not_ours)?
         .tables;
@@ -53,6 +66,74 @@ fn json(text: &str) -> Result<Vec<Table>, String> {
         )),
         None => Ok(tables),
     }
+}
+
+fn is_csv_header(line: &str) -> bool {
+    line.contains("format_version")
+}
+
+fn csv(text: &str) -> Result<Vec<Table>, String> {
+    #[derive(Deserialize)]
+    struct Heading {
+        format_version: u32,
+        benchmark: String,
+        processes: usize,
+        groups: usize,
+        group: Option<usize>,
+        mode: Option<String>,
+    }
+    let not_ours = |error| format!("it is not as rmpi-bench -csv writes it, with commas: {error}");
+    let mut reader = csv::ReaderBuilder::new()
+        .trim(csv::Trim::All)
+        .from_reader(text.as_bytes());
+    let header = reader.headers().map_err(not_ours)?.clone();
+    let mut tables: Vec<Table> = Vec::new();
+    for record in reader.records() {
+        let record = record.map_err(not_ours)?;
+        if record.iter().all(str::is_empty) {
+            continue;
+        }
+        let heading: Heading = record.deserialize(Some(&header)).map_err(not_ours)?;
+        check_version(heading.format_version)?;
+        let cells: HashMap<_, _> = header.iter().zip(&record).collect();
+        let filled = CSV_COLUMNS.iter().filter_map(|&(printed, name)| {
+            Some((printed, *cells.get(name).filter(|cell| !cell.is_empty())?))
+        });
+        let (columns, words): (Vec<_>, Vec<_>) = filled.unzip();
+        let line = record.position().map_or(0, csv::Position::line);
+        let row = words.iter().map(number).collect::<Option<_>>();
+        let row =
+            row.ok_or_else(|| format!("line {line}: write numbers like 12.5, not {words:?}"))?;
+        let mut table = Table {
+            benchmark: heading.benchmark,
+            processes: heading.processes,
+            groups: heading.groups,
+            group: heading.group,
+            mode: heading.mode,
+            columns: columns.into_iter().map(String::from).collect(),
+            ..Table::default()
+        };
+        match tables
+            .last_mut()
+            .filter(|last| is_continued_by(last, &table))
+        {
+            Some(last) => last.rows.push(row),
+            None => {
+                table.rows.push(row);
+                tables.push(table);
+            }
+        }
+    }
+    Ok(tables)
+}
+
+fn is_continued_by(table: &Table, next: &Table) -> bool {
+    (&table.benchmark, &table.mode, &table.columns) == (&next.benchmark, &next.mode, &next.columns)
+        && (table.processes, table.group) == (next.processes, next.group)
+}
+
+fn number(word: &&str) -> Option<f64> {
+    word.parse().ok().filter(|value: &f64| value.is_finite())
 }
 
 fn printed(text: &str) -> Result<Vec<Table>, String> {
@@ -114,7 +195,6 @@ fn read_heading(comment: &str, next: &mut Table) -> bool {
 
 /// `None` for a line that is not a row, or for a size that IMB gave up on.
 fn read_row(words: &[&str], columns: usize) -> Result<Option<Vec<f64>>, String> {
-    let number = |word: &&str| word.parse().ok().filter(|value: &f64| value.is_finite());
     let numbers: Vec<f64> = words.iter().map_while(number).collect();
     match numbers.len() {
         found if found == columns => Ok(Some(numbers)),

@@ -17,12 +17,9 @@ pub struct Chart {
     pub curves: Vec<(Pen, Vec<(f64, f64)>)>,
 }
 
-/// Indexes into the colours and the dash patterns.
+/// Picks a colour, and a dash pattern once the colours have run out.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Pen {
-    pub colour: usize,
-    pub dashes: usize,
-}
+pub struct Pen(pub usize);
 
 /// Okabe and Ito's colours, which stay apart for colour-blind readers.
 const COLOURS: [&str; 8] = [
@@ -33,7 +30,7 @@ const DASHES: [&str; 4] = ["none", "7 4", "2 3", "9 3 2 3"];
 const WIDTH: f64 = 960.0;
 const MARGIN: f64 = 24.0;
 const LINE_HEIGHT: f64 = 20.0;
-const CHARACTER_WIDTH: f64 = 7.2;
+const CHARACTER_WIDTH: f64 = 7.6;
 const SAMPLE_WIDTH: f64 = 26.0;
 const CHART_STRIDE: f64 = 465.0;
 const PLOT_LEFT: f64 = 76.0;
@@ -42,7 +39,7 @@ const PLOT_HEIGHT: f64 = 260.0;
 
 impl fmt::Display for Pen {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let dashes = DASHES[(self.dashes + self.colour / COLOURS.len()) % DASHES.len()];
+        let dashes = DASHES[self.0 / COLOURS.len() % DASHES.len()];
         write!(
             out,
             r#"fill="none" stroke="{}" stroke-width="2" stroke-dasharray="{dashes}""#,
@@ -53,7 +50,7 @@ impl fmt::Display for Pen {
 
 impl Pen {
     fn ink(self) -> &'static str {
-        COLOURS[self.colour % COLOURS.len()]
+        COLOURS[self.0 % COLOURS.len()]
     }
 }
 
@@ -158,10 +155,11 @@ fn draw_chart(out: &mut String, chart: &Chart) -> fmt::Result {
         let placed = || points.iter().map(|point| (x(point.0), y(point.1)));
         let corners: Vec<String> = placed().map(|(x, y)| format!("{x:.1},{y:.1}")).collect();
         writeln!(out, r#"<polyline points="{}" {pen}/>"#, corners.join(" "))?;
+        let radius = if points.len() == 1 { 5.0 } else { 2.2 };
         for (x, y) in placed() {
             writeln!(
                 out,
-                r#"<circle cx="{x:.1}" cy="{y:.1}" r="2.2" fill="{}"/>"#,
+                r#"<circle cx="{x:.1}" cy="{y:.1}" r="{radius}" fill="{}"/>"#,
                 pen.ink()
             )?;
         }

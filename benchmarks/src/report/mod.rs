@@ -8,7 +8,7 @@ use std::collections::HashSet;
 use std::io::{self, Write};
 use std::time::SystemTime;
 
-pub use results::{FORMAT_VERSION, Results, Table};
+pub use results::{CSV_COLUMNS, FORMAT_VERSION, Results, Table};
 
 use crate::Failure;
 use crate::options::{Destination, Options};
@@ -125,7 +125,7 @@ impl Report {
 
     pub fn close(mut self) -> Result<(), Failure> {
         if self.results.tables.is_empty() {
-            return Err("no benchmark could run on this number of ranks".into());
+            return Err("no benchmark could run on this number of ranks; try 2, 4 or 8".into());
         }
         if self.results.checked {
             self.note("-check: every byte arrived intact.")?;

@@ -59,7 +59,7 @@ fn whole_numbers_as_integers<S: serde::Serializer>(
 }
 
 /// Every printed column, with its name in a CSV file.
-const CSV_COLUMNS: &[(&str, &str)] = &[
+pub const CSV_COLUMNS: &[(&str, &str)] = &[
     ("#bytes", "bytes"),
     ("#repetitions", "repetitions"),
     ("t[usec]", "t_usec"),
