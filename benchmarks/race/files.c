@@ -3,7 +3,8 @@
  *
  *   files PATH NAME...      with NAME as in file_write:1024 or file_read:10, the block's bytes.
  *
- * Nothing is synced, so that the time is the library's and not the disk's. */
+ * file_holes:N is a write that leaves a block unwritten after each rank has had one. Nothing is
+ * synced, so that the time is the library's and not the disk's. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,13 +24,13 @@ static int ascending(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median_microseconds(const char *path, int block, int times_writes) {
+static double median_microseconds(const char *path, int block, int holes, int times_writes) {
   int bytes = SHARE / block * block;
   char *out = malloc(bytes), *in = malloc(bytes);
   double rounds[ROUNDS];
   MPI_Datatype blocks;
   MPI_File file;
-  MPI_Type_vector(bytes / block, block, block * ranks, MPI_BYTE, &blocks);
+  MPI_Type_vector(bytes / block, block, block * (ranks + holes), MPI_BYTE, &blocks);
   MPI_Type_commit(&blocks);
   int mode = MPI_MODE_CREATE | MPI_MODE_RDWR | MPI_MODE_DELETE_ON_CLOSE;
   require(!MPI_File_open(MPI_COMM_WORLD, path, mode, MPI_INFO_NULL, &file), "cannot open the file");
@@ -62,9 +63,10 @@ int main(int argc, char **argv) {
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   for (int arg = 2; arg < argc; arg++) {
     int block = 0, writes = sscanf(argv[arg], "file_write:%d", &block);
-    if (!writes) sscanf(argv[arg], "file_read:%d", &block);
+    int holes = sscanf(argv[arg], "file_holes:%d", &block);
+    sscanf(argv[arg], "file_read:%d", &block);
     require(block > 0 && block <= SHARE, "no such case");
-    double microseconds = median_microseconds(argv[1], block, writes);
+    double microseconds = median_microseconds(argv[1], block, holes, writes || holes);
     if (rank == 0) printf("%s %.1f\n", argv[arg], microseconds);
   }
   MPI_Finalize();
