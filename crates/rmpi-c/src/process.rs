@@ -1,7 +1,7 @@
 //! This process's life in MPI: the runtime, who needs it, and the thread level.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -108,8 +108,7 @@ pub fn join(level: ThreadLevel) -> Result<&'static Runtime> {
         let runtime = Runtime::start()?;
         crate::objects::Request::predefine(runtime);
         RUNTIME.get_or_init(|| runtime);
-        // SAFETY: the library is never unloaded, so the handler stays valid.
-        unsafe { on_exit(end_after_sessions, std::ptr::null_mut()) };
+        runtime.on_successful_exit(end_after_sessions);
     }
     THREADED.fetch_or(level == ThreadLevel::Multiple, Ordering::Relaxed);
     life.users += 1;
@@ -153,14 +152,9 @@ pub fn abort(status: i32, reason: &str) -> ! {
     }
 }
 
-unsafe extern "C" {
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
-
-extern "C" fn end_after_sessions(status: c_int, _: *mut c_void) {
+fn end_after_sessions() {
     let Ok(life) = LIFE.try_lock() else { return };
-    if status == 0
-        && life.users == 0
+    if life.users == 0
         && !life.ended
         && let Some(Err(error)) = RUNTIME.get().map(|runtime| runtime.finalize())
     {

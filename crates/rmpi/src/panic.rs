@@ -6,17 +6,15 @@ use std::thread;
 
 use rmpi_core::Runtime;
 
-/// The exit status of a Rust program whose main thread panics.
-const PANIC_STATUS: i32 = 101;
-
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Like [`std::panic::catch_unwind`], and spares the job, which any other panic ends.
 ///
-/// A panic that leaves a [`Scope`](crate::Scope) with operations in flight, or a reduction's
-/// closure, ends the job even so: their buffers would be freed under the peers.
+/// A panic that leaves a [`Scope`](crate::Scope) with operations in flight, an epoch, a reduction's
+/// closure, or a waker or destructor that the runtime calls, ends the job even so: buffers would be
+/// freed under the peers.
 ///
 /// ```
 /// # let world = rmpi::init()?;
@@ -52,5 +50,5 @@ pub(crate) fn end_job_on_panic(runtime: &'static Runtime) {
 
 /// Ends the job with the status of a panic.
 pub(crate) fn end_job(runtime: &'static Runtime, reason: &str) -> ! {
-    runtime.abort(PANIC_STATUS, reason)
+    runtime.abort(Runtime::PANIC_STATUS, reason)
 }

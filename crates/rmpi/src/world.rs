@@ -1,21 +1,13 @@
 //! Joining the job and leaving it.
-#![allow(unsafe_code)]
 
-use std::ffi::{c_int, c_void};
 use std::panic::Location;
 use std::sync::OnceLock;
-use std::{process, ptr};
 
 use rmpi_core::{Comm, Runtime, Site};
 
 use crate::{Communicator, Result, panic};
 
 static WORLD: OnceLock<Result<Communicator>> = OnceLock::new();
-
-unsafe extern "C" {
-    /// glibc's `atexit` that also tells the exit status.
-    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
-}
 
 /// Joins the job and returns the communicator of all its ranks. Further calls return it again.
 ///
@@ -65,18 +57,12 @@ fn join() -> Result<Communicator> {
     if runtime.size() > 1 {
         panic::end_job_on_panic(runtime);
     }
-    let joiner = ptr::without_provenance_mut(process::id() as usize);
-    // SAFETY: the handler has the signature that glibc expects, and never dereferences its argument.
-    unsafe { on_exit(finalize_on_success, joiner) };
+    runtime.on_successful_exit(finalize_at_exit);
     Ok(Communicator::new(Comm::world(runtime)))
 }
 
-extern "C" fn finalize_on_success(status: c_int, joiner: *mut c_void) {
-    // A forked child inherits the handler, but is no rank.
-    if status == 0
-        && joiner.addr() == process::id() as usize
-        && let Err(error) = finalize()
-    {
+fn finalize_at_exit() {
+    if let Err(error) = finalize() {
         runtime().abort(1, &error.to_string());
     }
 }

@@ -108,6 +108,12 @@ impl Engine {
         id
     }
 
+    /// Whether some receive is being copied out of its sender's memory.
+    pub fn is_fetching(&self) -> bool {
+        let mut running = self.protocol.operations.running();
+        running.any(|(_, operation)| operation.stage == Stage::Fetching)
+    }
+
     pub(super) fn fetch(&mut self, receive: OperationId, link: LinkId, key: RemoteKey) {
         let operation = &self.protocol.operations[receive];
         let started = Payload(&operation.buffer)

@@ -8,7 +8,7 @@ use rmpi_datatype::Buffer;
 
 use super::agreement::{agree, announce, pool};
 use super::file::Turn;
-use super::storage::{STAGE_BYTES, Storage};
+use super::storage::{STAGE_BYTES, Storage, Writers};
 use super::{File, Representation, View, memory, two_phase};
 use crate::{Error, ErrorClass, Rank, Request, Result, Status};
 
@@ -68,11 +68,19 @@ impl File {
     }
 
     pub fn start(&self, access: Access) -> Result<Request> {
+        let errands = (
+            self.runtime().errands.begin(),
+            (!access.collective).then(|| self.0.started.begin()),
+        );
         let waits_for_others =
             access.collective || access.position == Position::Shared || self.is_atomic();
         if waits_for_others {
+            let work = self.perform(access)?;
             // Served, so that a lock granted to this rank is not held while it computes.
-            return Ok(self.runtime().spawn_served(self.perform(access)?));
+            return Ok(self.runtime().spawn_served(async move {
+                let _errands = errands;
+                work.await
+            }));
         }
         self.admit(&access)?;
         let transfer = self.plan(access)?;
@@ -85,7 +93,7 @@ impl File {
         let (request, completer) = self.runtime().manual_request();
         self.0.worker.submit(Box::new(move || {
             let outcome = transfer.alone().map(|bytes| transfer.finish(bytes));
-            drop(transfer);
+            drop((transfer, errands));
             completer.complete(outcome);
         }));
         Ok(request)
@@ -306,7 +314,7 @@ impl Transfer {
                     self.storage.read(&pieces, out, &mut sieve)
                 })?,
                 Flow::Write => memory::with_bytes(&self.data, part.clone(), &mut stage, |bytes| {
-                    self.storage.write(&pieces, bytes)
+                    self.storage.write(&pieces, bytes, Writers::One)
                 })
                 .map(|()| part.len())?,
             };

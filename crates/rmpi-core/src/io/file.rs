@@ -13,6 +13,7 @@ use super::storage::Storage;
 use super::worker::Worker;
 use super::{Hints, OpenMode, View};
 use crate::mutex::locked;
+use crate::runtime::Errands;
 use crate::{Comm, Completer, Error, ErrorClass, Group, Rank, Request, Result, Runtime, Status};
 
 const DEFAULT_PERMISSIONS: u32 = 0o666;
@@ -31,6 +32,8 @@ pub(super) struct Open {
     pub candidates: Vec<Rank>,
     pub keeper: Keeper,
     pub worker: Worker,
+    /// The independent accesses that have been started. Collective ones have their turns.
+    pub started: Errands,
     state: Mutex<State>,
 }
 
@@ -121,6 +124,7 @@ impl File {
             candidates,
             keeper,
             worker: Worker::default(),
+            started: Errands::default(),
             state,
         })))
     }
@@ -133,6 +137,7 @@ impl File {
     /// Afterwards every rank's writes show to whoever opens the file.
     pub async fn close(&self) -> Result<()> {
         let _turn = self.take_turn().come().await;
+        self.settle().await;
         let path = self.storage()?.path().to_owned();
         let keeper_task = {
             let mut state = self.state();
@@ -184,6 +189,7 @@ impl File {
 
     async fn change_size(&self, size: u64, change: fn(&Storage, u64) -> Result<()>) -> Result<()> {
         let _turn = self.take_turn().come().await;
+        self.settle().await;
         let allowed = self.require_writable().and(self.require_random_access());
         let storage = agree_on(
             &self.0.comm,
@@ -198,6 +204,7 @@ impl File {
     /// Puts every rank's writes on the storage device.
     pub async fn sync(&self) -> Result<()> {
         let _turn = self.take_turn().come().await;
+        self.settle().await;
         agree(
             &self.0.comm,
             self.storage().and_then(|storage| storage.sync()),
@@ -265,6 +272,11 @@ impl File {
             previous: self.state().latest_turn.replace(ended),
             own: Some(own),
         }
+    }
+
+    /// Waits for this rank's independent accesses, whose requests the program may have dropped.
+    async fn settle(&self) {
+        self.runtime().until(|| self.0.started.are_done()).await;
     }
 
     /// Rank 0 does `work`, and all wait for its outcome.

@@ -1,13 +1,13 @@
 //! The keeper: a task on rank 0 that holds a file's shared pointer and the locks of atomic mode.
 //! The service thread drives it, so it answers while rank 0 computes.
 
-use std::collections::VecDeque;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
 use super::KEEPER_PLANE;
 use crate::coll::words::{decode, encode, room_for};
-use crate::{Channel, Comm, Mode, Rank, Request, Result, Status, Tag};
+use crate::{Channel, Comm, ErrorClass, Mode, Rank, Request, Result, Status, Tag};
 
 const KEEPER: Rank = Rank(0);
 /// A question is four words: what is asked, the tag for the answer, and two arguments.
@@ -91,53 +91,81 @@ impl Drop for Keeper {
     }
 }
 
+/// A rank, and the tag that it expects the answer with.
+type Asker = (Rank, Tag);
+
 struct Claim {
-    asker: (Rank, Tag),
+    asker: Asker,
     range: Range<u64>,
     granted: bool,
 }
 
-async fn serve(channel: Channel, mut pointer: u64) -> Result<Status> {
-    let mut present = channel.destinations().len();
-    let mut claims = VecDeque::<Claim>::new();
-    let question = room_for(4);
-    while present > 0 {
-        let source = channel.irecv(&question, Rank::ANY, QUESTION)?.await?.source;
-        let [what, tag, first, second] = decode(&question).as_chunks().0[0];
-        let asker = (source, Tag(tag as i32));
-        let mut answers = Vec::new();
-        match what {
-            ADVANCE | SET => {
-                answers.push((asker, pointer));
-                pointer = if what == SET {
-                    first
-                } else {
-                    pointer.saturating_add(first)
-                };
+/// A lost rank counts as having left, and loses its locks.
+async fn serve(channel: Channel, pointer: u64) -> Result<Status> {
+    let mut books = Books {
+        pointer,
+        present: (0..channel.destinations().len()).map(Rank::at).collect(),
+        claims: VecDeque::new(),
+    };
+    let (runtime, question) = (channel.runtime(), room_for(4));
+    while !books.present.is_empty() {
+        let heard = async { channel.irecv(&question, Rank::ANY, QUESTION)?.await };
+        let answer = match heard.await {
+            Ok(status) => books.answer(status.source, decode(&question).as_chunks().0[0]),
+            Err(error) if error.class() == ErrorClass::ProcFailed => {
+                let lost = runtime.failed_peers();
+                let members = channel.destinations();
+                for rank in lost.iter().filter_map(|&peer| members.position(peer)) {
+                    books.forget(Rank::at(rank));
+                }
+                runtime.acknowledge_failures(channel.context(), lost);
+                None
             }
-            LOCK => claims.push_back(Claim {
-                asker,
-                range: first..second,
-                granted: false,
-            }),
-            UNLOCK => {
-                claims.retain(|claim| claim.asker != asker);
-                answers.push((asker, 0));
+            Err(error) => return Err(error),
+        };
+        let granted = grant(&mut books.claims).into_iter().map(|asker| (asker, 0));
+        for ((rank, tag), value) in answer.into_iter().chain(granted) {
+            // It fails only if the asker is lost, and then nobody misses it.
+            if let Ok(sent) = channel.isend(&encode(&[value]), rank, tag, Mode::Standard) {
+                drop(sent.await);
             }
-            _ => present -= 1,
-        }
-        answers.extend(grant(&mut claims).into_iter().map(|asker| (asker, 0)));
-        for ((rank, tag), value) in answers {
-            channel
-                .isend(&encode(&[value]), rank, tag, Mode::Standard)?
-                .await?;
         }
     }
     Ok(Status::EMPTY)
 }
 
+struct Books {
+    pointer: u64,
+    present: HashSet<Rank>,
+    claims: VecDeque<Claim>,
+}
+
+impl Books {
+    /// Whom to tell what, unless the answer has to wait or there is none.
+    fn answer(&mut self, rank: Rank, [what, tag, first, second]: [u64; 4]) -> Option<(Asker, u64)> {
+        let (asker, before) = ((rank, Tag(tag as i32)), self.pointer);
+        match what {
+            ADVANCE => self.pointer = before.saturating_add(first),
+            SET => self.pointer = first,
+            UNLOCK => self.claims.retain(|claim| claim.asker != asker),
+            LOCK => self.claims.push_back(Claim {
+                asker,
+                range: first..second,
+                granted: false,
+            }),
+            _ => drop(self.present.remove(&rank)),
+        }
+        matches!(what, ADVANCE | SET | UNLOCK).then_some((asker, before))
+    }
+
+    fn forget(&mut self, lost: Rank) {
+        self.present.remove(&lost);
+        self.claims.retain(|claim| claim.asker.0 != lost);
+    }
+}
+
 /// Grants each waiting claim that overlaps no earlier one, so that none starves.
-fn grant(claims: &mut VecDeque<Claim>) -> Vec<(Rank, Tag)> {
+fn grant(claims: &mut VecDeque<Claim>) -> Vec<Asker> {
     let mut granted = Vec::new();
     for index in 0..claims.len() {
         let Range { start, end } = claims[index].range;

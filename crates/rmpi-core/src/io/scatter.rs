@@ -7,7 +7,7 @@
 use std::fs::File;
 use std::ptr;
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 
 use super::pieces::Cluster;
 
@@ -31,6 +31,9 @@ pub(super) fn write(file: &File, cluster: &Cluster<'_>, mut data: &[u8]) -> bool
         )
     };
     let Ok(mapping) = mapped else { return false };
+    // One call in place of a fault for each page. Where it fails, as before Linux 5.14, the copy faults.
+    // SAFETY: the range is our new mapping, and the advice changes no byte.
+    let _ = unsafe { madvise(mapping, len, Advice::LinuxPopulateWrite) };
     let mut targets = cluster.pieces.clone().map(|piece| libc::iovec {
         iov_base: mapping.wrapping_byte_add((piece.start - origin) as usize),
         iov_len: (piece.end - piece.start) as usize,

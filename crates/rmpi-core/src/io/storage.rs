@@ -36,8 +36,10 @@ const LOCAL_MAGICS: [u32; 6] = [
 /// Reading through a hole costs less than another call, up to these lengths.
 const LOCAL_READ_GAP: u64 = 2 << 10;
 const NETWORK_READ_GAP: u64 = 128 << 10;
-/// Mapping pays once several pieces share each page, and there are enough to repay the set-up.
-const SCATTER_STRIDE: u64 = 1 << 10;
+/// Mapping pays once there are enough pieces to repay the set-up, and two to a page. Writers that
+/// share a file gain with one to a page, since `pwrite` takes the file's lock and a page fault does not.
+const SCATTER_STRIDE: u64 = 2 << 10;
+const SHARED_SCATTER_STRIDE: u64 = 4 << 10;
 const SCATTER_PIECES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,6 +48,13 @@ enum System {
     Nfs,
     /// Taken to keep its clients' caches coherent, as Lustre, GPFS and CephFS do.
     Other,
+}
+
+/// Whether other ranks are known to be writing the file at the same time.
+#[derive(Clone, Copy)]
+pub(super) enum Writers {
+    One,
+    Several,
 }
 
 pub(super) struct Storage {
@@ -193,11 +202,16 @@ impl Storage {
         Ok(done)
     }
 
-    pub fn write(&self, pieces: &Pieces, mut data: &[u8]) -> Result<()> {
-        for cluster in pieces.clusters(SCATTER_STRIDE, STAGE_BYTES as u64) {
+    pub fn write(&self, pieces: &Pieces, mut data: &[u8], writers: Writers) -> Result<()> {
+        let widest_stride = match writers {
+            Writers::One => SCATTER_STRIDE,
+            Writers::Several => SHARED_SCATTER_STRIDE,
+        };
+        // No gap holds a whole page, so every page of a cluster is one that gets written.
+        for cluster in pieces.clusters(widest_stride - 1, STAGE_BYTES as u64) {
             let mut own;
             (own, data) = data.split_at(cluster.bytes);
-            if self.scatter(&cluster, own)? {
+            if self.scatter(&cluster, own, widest_stride)? {
                 continue;
             }
             for piece in cluster.pieces {
@@ -209,9 +223,9 @@ impl Storage {
         Ok(())
     }
 
-    fn scatter(&self, cluster: &Cluster<'_>, data: &[u8]) -> Result<bool> {
+    fn scatter(&self, cluster: &Cluster<'_>, data: &[u8], widest_stride: u64) -> Result<bool> {
         let stride = (cluster.hull.end - cluster.hull.start) / cluster.count as u64;
-        if !self.is_local() || cluster.count < SCATTER_PIECES || stride > SCATTER_STRIDE {
+        if !self.is_local() || cluster.count < SCATTER_PIECES || stride > widest_stride {
             return Ok(false);
         }
         // A mapping cannot lengthen the file, so the last byte goes first.

@@ -1,12 +1,16 @@
 //! Files on simulated ranks, held against a byte-by-byte model.
 
+use std::cell::Cell;
+use std::future::poll_fn;
 use std::path::Path;
+use std::pin::pin;
+use std::task::Poll;
 
 use rmpi_datatype::{Buffer, Builtin, Datatype};
 
 use super::*;
 use crate::simulation::{self, Simulation};
-use crate::{Comm, ErrorClass, Result, Runtime};
+use crate::{Comm, ErrorClass, Mode, Rank, Result, Runtime, Tag};
 
 const READ_WRITE: OpenMode = OpenMode {
     read: true,
@@ -363,4 +367,43 @@ fn a_failure_on_one_rank_is_every_ranks_error() {
     ]
     .map(Some);
     assert_eq!(classes, [expected; 3]);
+}
+
+#[test]
+fn the_keeper_outlives_a_rank_that_is_lost_with_a_lock() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("data");
+    let finished = Simulation::new(3, 0).run_with_fabric(async |runtime, fabric| {
+        let world = Comm::world(runtime);
+        let file = File::open(&world, &path, READ_WRITE, Hints::default()).await?;
+        let (channel, nothing, keeper) = (world.channel(), Buffer::empty(), &file.0.keeper);
+        if world.rank() == Rank(2) {
+            channel.irecv(&nothing, Rank(1), Tag(0))?.await?;
+            let is_dead = Cell::new(false);
+            let mut locking = pin!(keeper.exclusively(0..1, || {
+                fabric.kill(runtime.me());
+                Ok(is_dead.replace(true))
+            }));
+            let life = poll_fn(|context| match locking.as_mut().poll(context) {
+                Poll::Pending if !is_dead.get() => Poll::Pending,
+                _ => Poll::Ready(Ok(())),
+            });
+            return life.await;
+        }
+        if world.rank() == Rank(1) {
+            drop(channel.isend(&nothing, Rank(2), Tag(0), Mode::Standard)?);
+        }
+        let vigil = async { channel.irecv(&nothing, Rank(2), Tag(0))?.await };
+        assert_eq!(vigil.await.unwrap_err().class(), ErrorClass::ProcFailed);
+        keeper.exclusively(0..1, || Ok(())).await?;
+        let other = Rank(1 - world.rank().0);
+        let farewell = channel.isend(&nothing, other, Tag(0), Mode::Synchronous)?;
+        channel.irecv(&nothing, other, Tag(0))?.await?;
+        farewell.await.map(drop)
+    });
+    finished
+        .unwrap()
+        .results
+        .into_iter()
+        .for_each(Result::unwrap);
 }

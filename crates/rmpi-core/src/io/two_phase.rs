@@ -14,6 +14,7 @@ use super::access::Transfer;
 use super::agreement::{pool, trade};
 use super::coverage::Coverage;
 use super::pieces::Pieces;
+use super::storage::Writers;
 use super::{EXCHANGE_PLANE, File, Flow, memory};
 use crate::coll::words::{decode, encode, room_for};
 use crate::{Channel, Comm, Error, Mode, Rank, Request, Result, Status, Tag};
@@ -87,6 +88,10 @@ pub(super) async fn execute(comm: &Comm, plan: &Plan<'_>, transfer: &Transfer) -
     let mut rounds = Rounds {
         channel: comm.private_channel(EXCHANGE_PLANE),
         transfer,
+        writers: match plan.aggregators {
+            [_] => Writers::One,
+            _ => Writers::Several,
+        },
         cursor: transfer.stream.start,
         window: Vec::new(),
         coverage: Coverage::default(),
@@ -131,6 +136,7 @@ struct Share {
 struct Rounds<'a> {
     channel: Channel,
     transfer: &'a Transfer,
+    writers: Writers,
     /// How far into the view's stream the rounds have come.
     cursor: u64,
     window: Vec<u8>,
@@ -292,7 +298,9 @@ impl Rounds<'_> {
             }
             bytes += range.len();
         }
-        self.transfer.storage.write(&covered, &self.window[..bytes])
+        self.transfer
+            .storage
+            .write(&covered, &self.window[..bytes], self.writers)
     }
 
     async fn read(&mut self, shares: &[Share], clients: &[Share]) -> Result<()> {

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use rmpi_transport::with_signals_blocked;
+
 use crate::mutex::locked;
 
 type Job = Box<dyn FnOnce() + Send>;
@@ -20,7 +22,7 @@ impl Worker {
         if idle {
             let worker = self.clone();
             let thread = std::thread::Builder::new().name("rmpi-file".into());
-            if thread.spawn(move || worker.drain()).is_err() {
+            if with_signals_blocked(|| thread.spawn(move || worker.drain())).is_err() {
                 self.drain();
             }
         }

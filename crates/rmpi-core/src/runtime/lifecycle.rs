@@ -97,6 +97,7 @@ impl Runtime {
             dormitory: Default::default(),
             service: Default::default(),
             diagnosis: Default::default(),
+            errands: Default::default(),
             pause: None,
             held_output: AtomicBool::new(false),
             next_context: AtomicU64::new(Context::FIRST_SERIAL),
@@ -110,6 +111,7 @@ impl Runtime {
             return Ok(());
         }
         self.note_finalizing();
+        self.block_on(self.until(|| self.errands.are_done()));
         self.wait_until(|| !self.engine().has_output());
         let met = self.job.map(|job| {
             // Sends that nobody waited for may still be asked for their payload.
@@ -118,6 +120,8 @@ impl Runtime {
         });
         self.end_diagnosis();
         self.stop_service();
+        // A sender may be writing its half of a message straight into the receive's buffer.
+        self.wait_until(|| !self.engine().is_fetching());
         self.report_counts();
         self.engine().close();
         met.transpose()?;

@@ -1,6 +1,8 @@
 //! A rank's engine with what surrounds it: the lock, waiting, tasks and the service thread.
 
 mod call;
+mod errands;
+mod exit;
 mod lifecycle;
 mod lock;
 mod manners;
@@ -8,6 +10,7 @@ mod remote;
 mod service;
 mod tasks;
 mod threads;
+mod unwinding;
 mod wait;
 
 use std::ops::{Deref, DerefMut};
@@ -18,6 +21,7 @@ use rmpi_job::{Job, Settings};
 use rmpi_transport::Peer;
 
 pub use call::{Call, CallGuard, Site};
+pub(crate) use errands::Errands;
 use lock::{BiasedLock, Guard};
 use manners::Manners;
 pub use remote::{Exposure, WindowKey};
@@ -42,6 +46,8 @@ pub struct Runtime {
     dormitory: Dormitory,
     service: Service,
     pub(crate) diagnosis: Diagnosis,
+    /// What finalizing waits for besides messages.
+    pub(crate) errands: Errands,
     /// In a simulation, what a blocked call does in place of spinning or sleeping.
     pause: Option<Box<dyn Fn() + Send + Sync>>,
     /// Whether a transport may hold a frame that a wait should send on its way.
@@ -147,10 +153,10 @@ pub(crate) struct Locked<'a> {
 }
 
 #[cold]
-fn unlock_and_pay(mut engine: Guard<'_, Engine>) {
+fn unlock_and_pay(mut engine: Guard<'_, Engine>, runtime: &Runtime) {
     let debts = engine.protocol.signals.take_debts();
     drop(engine);
-    debts.pay();
+    runtime.without_unwinding(|| debts.pay());
 }
 
 impl Deref for Locked<'_> {
@@ -175,8 +181,10 @@ impl Drop for Locked<'_> {
         self.runtime
             .held_output
             .store(self.may_hold_output, Relaxed);
-        if self.protocol.signals.has_debts() {
-            self.guard.take().into_iter().for_each(unlock_and_pay);
+        if self.protocol.signals.has_debts()
+            && let Some(engine) = self.guard.take()
+        {
+            unlock_and_pay(engine, self.runtime);
         }
     }
 }

@@ -107,7 +107,7 @@ impl Steward {
     fn run(self) {
         let runtime = self.runtime;
         if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve())).is_err() {
-            runtime.abort(101, "its service thread panicked");
+            runtime.abort(Runtime::PANIC_STATUS, "its service thread panicked");
         }
     }
 

@@ -96,6 +96,10 @@ impl Wake for Task {
 impl Task {
     /// Says whether the task has ended.
     fn poll(self: &Arc<Self>) -> bool {
+        self.runtime.without_unwinding(|| self.advance())
+    }
+
+    fn advance(self: &Arc<Self>) -> bool {
         let mut work = match self.work.try_lock() {
             Ok(work) => work,
             Err(TryLockError::WouldBlock) => {
@@ -219,9 +223,11 @@ impl Runtime {
         // SAFETY: the functions of `BLOCKING` need only a runtime that lives for ever, and are thread-safe.
         let waker = unsafe { Waker::new(std::ptr::from_ref(self).cast(), &BLOCKING) };
         let (mut future, mut context) = (pin!(future), Context::from_waker(&waker));
-        self.wait_for_some(|| match future.as_mut().poll(&mut context) {
-            Poll::Ready(value) => Some(value),
-            Poll::Pending => None,
+        self.without_unwinding(|| {
+            self.wait_for_some(|| match future.as_mut().poll(&mut context) {
+                Poll::Ready(value) => Some(value),
+                Poll::Pending => None,
+            })
         })
     }
 

@@ -70,6 +70,22 @@ fn large_transfers_go_on_in_the_background(world: Communicator) -> Result<()> {
     file.close()
 }
 
+#[rmpi_test::test(ranks = 1)]
+fn a_write_whose_request_is_dropped_ends_before_the_file_or_the_job(world: Communicator) {
+    const BYTES: usize = 1 << 20;
+    let endings: [fn(File) -> Result<()>; 3] =
+        [|file| file.sync(), File::close, |_| rmpi::finalize()];
+    for ending in endings {
+        let name = tempfile::NamedTempFile::new().unwrap();
+        let file = File::create(&world, &name).unwrap();
+        let alternate_bytes = FileView::strided::<u8>(1, 1, 2).unwrap();
+        file.set_view(alternate_bytes).unwrap();
+        drop(file.writing(vec![1u8; BYTES], 0).start().unwrap());
+        ending(file).unwrap();
+        assert!(std::fs::read(&name).unwrap() == [0, 1].repeat(BYTES));
+    }
+}
+
 #[rmpi_test::test(ranks = 3, setting = "btl=tcp,self")]
 fn atomic_accesses_never_mix(world: Communicator) -> Result<()> {
     let file = scratch(&world)?;

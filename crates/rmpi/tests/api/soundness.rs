@@ -3,7 +3,9 @@
 
 use std::ops::Deref;
 use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Wake, Waker};
 use std::{mem, process, thread};
 
 use rmpi::{Communicator, ErrorClass, Result};
@@ -126,6 +128,27 @@ fn unwinding_out_of_a_scope_ends_the_job(world: Communicator) {
 fn unwinding_out_of_a_reduction_ends_the_job(world: Communicator) {
     let combine = |_: i32, _: i32| -> i32 { panic!("on purpose") };
     let _ = rmpi::catch_panic(AssertUnwindSafe(|| world.allreduce(&1, combine)));
+}
+
+struct PanicsWhenWoken;
+
+impl Wake for PanicsWhenWoken {
+    fn wake(self: Arc<Self>) {
+        panic!("on purpose");
+    }
+}
+
+/// The exchange posts its receive, and then its send runs the waker.
+#[rmpi_test::test(ranks = 1, fails_with = "a panic inside a call")]
+fn a_waker_cannot_unwind_out_of_a_blocking_call(world: Communicator) -> Result<()> {
+    let mut awaited = world.irecv(large(0), (0, 1))?;
+    let waker = Waker::from(Arc::new(PanicsWhenWoken));
+    let polled = Pin::new(&mut awaited).poll(&mut Context::from_waker(&waker));
+    assert!(polled.is_pending());
+    let _ = rmpi::catch_panic(AssertUnwindSafe(|| {
+        world.sendrecv(&large(1), (0, 1), &mut large(2), (0, 2))
+    }));
+    Ok(())
 }
 
 #[rmpi_test::test(ranks = 3, fails_with = "rank 2 ended the job: it panicked at")]

@@ -1,0 +1,35 @@
+//! Leaving the job when the process exits.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+
+use super::Runtime;
+
+unsafe extern "C" {
+    /// glibc's `atexit` that also tells the exit status.
+    fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+}
+
+/// The process that joined the job, and how it leaves.
+static FAREWELL: OnceLock<(u32, fn())> = OnceLock::new();
+
+impl Runtime {
+    /// Has `leave` called if this process exits with status 0. Only the first call counts.
+    pub fn on_successful_exit(&self, leave: fn()) {
+        if FAREWELL.set((std::process::id(), leave)).is_ok() {
+            // SAFETY: the handler has glibc's signature, and our libraries are never unloaded.
+            unsafe { on_exit(leave_on_success, std::ptr::null_mut()) };
+        }
+    }
+}
+
+extern "C" fn leave_on_success(status: c_int, _: *mut c_void) {
+    // A forked child inherits the handler, but is no rank.
+    if let Some(&(joiner, leave)) = FAREWELL.get()
+        && status == 0
+        && joiner == std::process::id()
+    {
+        leave();
+    }
+}
