@@ -28,6 +28,26 @@ static void statuses_and_sentinels(void) {
     MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* Every other item goes round the ring, in a message that is sent at once and in one that is not. */
+static void replacing(void) {
+    enum { MOST = 200000 };
+    static int items[MOST][2];
+    MPI_Datatype first_of_two;
+    MPI_Type_create_resized(MPI_INT, 0, sizeof items[0], &first_of_two);
+    MPI_Type_commit(&first_of_two);
+    for (int count = 2; count <= MOST; count += MOST - 2) {
+        MPI_Status status;
+        int received;
+        for (int i = 0; i < count; i++) items[i][0] = items[i][1] = rank + i;
+        MPI_Sendrecv_replace(items, count, first_of_two, next, 3, MPI_ANY_SOURCE, 3, MPI_COMM_WORLD,
+                             &status);
+        MPI_Get_count(&status, first_of_two, &received);
+        CHECK(status.MPI_SOURCE == previous && status.MPI_TAG == 3 && received == count);
+        for (int i = 0; i < count; i++) CHECK(items[i][0] == previous + i && items[i][1] == rank + i);
+    }
+    MPI_Type_free(&first_of_two);
+}
+
 static MPI_Datatype pair;
 
 static void keep_left(void *in, void *inout, int *count, MPI_Datatype *type) {
@@ -148,6 +168,7 @@ int main(int argc, char **argv) {
     previous = (rank + size - 1) % size;
 
     statuses_and_sentinels();
+    replacing();
     datatypes_and_operations();
     attributes_and_topologies();
     buffered_and_partitioned();
