@@ -16,13 +16,14 @@ impl Window {
     /// Collective. Completes every rank's accesses, and allows more if `opens_next`.
     pub fn fence(&self, opens_next: bool) -> Result<()> {
         self.epochs.check_all_closed()?;
-        // The other ranks are waiting, so a failed access is reported only after the barrier.
+        // The other ranks are waiting, so a failed access is reported only after the barrier. A failed
+        // barrier is the graver news: they may still be accessing this rank.
         let flushed = remote::flush(self.remotes.iter());
         fence(SeqCst);
         self.epochs
             .span
             .set(if opens_next { Span::Fenced } else { Span::None });
-        flushed.and(self.comm.run(&Collective::Barrier))
+        self.comm.run(&Collective::Barrier).and(flushed)
     }
 
     /// Lets `origins` start an epoch on this rank.

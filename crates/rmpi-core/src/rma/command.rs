@@ -2,7 +2,7 @@
 //!
 //! Commands travel in batches: an [`Envelope`], then for each a header, the target's datatype if
 //! that is derived, and the data if that is short. The reply to a batch, if one is asked for, is one
-//! byte and then the commands' results in order. Long data and long results have messages of their
+//! byte, the verdict, and then the commands' results in order. Long data and long results have messages of their
 //! own, with the command's tag. A reply without bytes says that a command named memory outside the
 //! window.
 
@@ -23,6 +23,10 @@ pub(super) const INLINE_BYTES: usize = 4096;
 pub(super) const FULL_BATCH_BYTES: usize = 4096;
 /// The room that a server keeps for a batch. Only a long datatype needs more.
 pub(super) const INBOX_BYTES: usize = 16 << 10;
+
+/// The verdicts. Only a reply in a mailbox, which has no length, needs the second.
+pub(super) const DONE: u8 = 0;
+pub(super) const REFUSED: u8 = 1;
 
 #[derive(Clone)]
 pub(super) struct Channels {
@@ -49,6 +53,8 @@ pub(super) enum Verb {
     CompareAndSwap,
     Lock(Claim),
     Unlock(LockKind),
+    /// Asks the target to answer the origin's mailbox, and to watch it.
+    Knock,
     Stop,
 }
 
@@ -71,6 +77,7 @@ impl Verb {
             Verb::Lock(claim) => [5, exclusive(claim.kind), claim.overtakes.into(), 0],
             Verb::Unlock(kind) => [6, exclusive(kind), 0, 0],
             Verb::Stop => [7, 0, 0, 0],
+            Verb::Knock => [8, 0, 0, 0],
         }
     }
 
@@ -90,6 +97,7 @@ impl Verb {
             5 => Verb::Lock(Claim::new(kind, overtakes == 1)),
             6 => Verb::Unlock(kind),
             7 => Verb::Stop,
+            8 => Verb::Knock,
             _ => return None,
         })
     }
@@ -151,6 +159,7 @@ impl Command {
         self.tag.filter(|_| self.data_bytes > INLINE_BYTES)
     }
 
+    #[inline]
     pub fn encode(&self, data: &Buffer, batch: &mut Vec<u8>) {
         let (start, end) = (batch.len(), batch.len() + size_of::<Header>());
         batch.resize(end, 0);
@@ -192,7 +201,17 @@ impl<'a> Reader<'a> {
         Ok((reader.value()?, reader))
     }
 
+    /// Commands without an envelope.
+    #[inline]
+    pub fn of(commands: &'a Buffer) -> Reader<'a> {
+        Reader {
+            batch: commands,
+            unread: 0..commands.bytes(),
+        }
+    }
+
     /// The next command, and the data that came with it.
+    #[inline]
     pub fn command(&mut self) -> Result<Option<(Command, Buffer)>> {
         if self.unread.is_empty() {
             return Ok(None);

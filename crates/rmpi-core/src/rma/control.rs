@@ -1,9 +1,10 @@
 //! The words that guard one rank's part of a window. They lie in memory shared by the ranks of a
 //! host, all zero at first, so that neighbours lock and update a target without its help.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::gate::UpdateGate;
 use crate::{Channel, Result};
 
 /// Who else may hold a window lock meanwhile.
@@ -112,85 +113,6 @@ impl EpochLock {
     }
 }
 
-/// Keeps the two ways of accumulating apart: CPU atomics on single words, which may run side by
-/// side, and plain vector code on anything else, which runs alone.
-///
-/// Each side raises its own flag and then reads the other's, both sequentially consistent, so at
-/// least one sees the other. Word updates give way.
-#[derive(Default)]
-#[repr(C)]
-pub(super) struct UpdateGate {
-    bulk: Flag,
-    /// A line for each origin, as far as they go, so that word updates share only their word.
-    words: [Flag; 16],
-}
-
-#[derive(Default)]
-#[repr(C, align(64))]
-struct Flag(AtomicBool);
-
-impl Flag {
-    #[inline]
-    fn raise(&self) -> Passage<'_> {
-        while self.0.swap(true, SeqCst) {
-            self.await_lowered();
-        }
-        Passage(self)
-    }
-
-    #[inline]
-    fn is_raised(&self) -> bool {
-        self.0.load(SeqCst)
-    }
-
-    /// No flag stays up longer than one update, unless its holder has lost the CPU.
-    #[cold]
-    fn await_lowered(&self) {
-        const SPINS: usize = 200;
-        for turn in (0..).take_while(|_| self.is_raised()) {
-            if turn < SPINS {
-                std::hint::spin_loop()
-            } else {
-                std::thread::yield_now()
-            }
-        }
-    }
-}
-
-/// Leaves the gate when dropped.
-pub(super) struct Passage<'a>(&'a Flag);
-
-impl Drop for Passage<'_> {
-    #[inline]
-    fn drop(&mut self) {
-        self.0.0.store(false, Release);
-    }
-}
-
-impl UpdateGate {
-    #[inline]
-    pub fn enter_for_word(&self, origin: usize) -> Passage<'_> {
-        loop {
-            let passage = self.words[origin % self.words.len()].raise();
-            if !self.bulk.is_raised() {
-                return passage;
-            }
-            drop(passage);
-            self.bulk.await_lowered();
-        }
-    }
-
-    #[inline]
-    pub fn enter_for_bulk(&self) -> Passage<'_> {
-        let passage = self.bulk.raise();
-        self.words
-            .iter()
-            .filter(|flag| flag.is_raised())
-            .for_each(Flag::await_lowered);
-        passage
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -211,25 +133,5 @@ mod tests {
         assert!(!lock.try_acquire(&mut late_reader));
         lock.release(LockKind::Exclusive);
         assert!(lock.try_acquire(&mut late_reader));
-    }
-
-    #[test]
-    fn word_and_bulk_updates_lose_nothing_of_each_other() {
-        const ROUNDS: u32 = 20_000;
-        let (gate, counter) = (&UpdateGate::default(), &AtomicU32::new(0));
-        std::thread::scope(|scope| {
-            for origin in 0..3 {
-                scope.spawn(move || {
-                    for _ in 0..ROUNDS {
-                        let word = gate.enter_for_word(origin);
-                        counter.fetch_add(1, Relaxed);
-                        drop(word);
-                        let _bulk = gate.enter_for_bulk();
-                        counter.store(counter.load(Relaxed) + 1, Relaxed);
-                    }
-                });
-            }
-        });
-        assert_eq!(counter.load(Relaxed), 6 * ROUNDS);
     }
 }

@@ -7,8 +7,11 @@ use std::mem;
 use rmpi_datatype::{Buffer, Datatype};
 
 use super::command::{
-    BATCH, Channels, Command, Envelope, FULL_BATCH_BYTES, INBOX_BYTES, INLINE_BYTES, Items, Verb,
+    BATCH, Channels, Command, DONE, Envelope, FULL_BATCH_BYTES, INBOX_BYTES, INLINE_BYTES, Items,
+    Verb,
 };
+use super::mailbox::CAPACITY;
+use super::neighbour::{Courier, Delivery};
 use crate::{Error, ErrorClass, Mode, Rank, Request, Result, Status, Tag};
 
 /// Room for a few short commands, so that most batches are allocated once.
@@ -18,6 +21,7 @@ pub(super) struct Ledger {
     channels: Channels,
     target: Rank,
     last_tag: Tag,
+    courier: Option<Courier>,
     /// Empty, or an envelope and commands.
     batch: Vec<u8>,
     /// Where the results of the batch's commands belong, each with its length.
@@ -61,29 +65,45 @@ impl Issued {
     }
 
     fn conclude(&self, outcome: Result<Status>) -> Result<Status> {
-        if let (0, Some(target)) = (outcome?.bytes, self.replier) {
-            let message = format!(
-                "a one-sided call named memory that rank {target} has not attached to the window"
-            );
-            return Err(Error::new(ErrorClass::RmaRange, message));
-        }
-        if let Some((reply, places)) = &self.results {
-            let mut offset = 1;
-            for (place, len) in places {
-                place.copy_from(&reply.slice(offset, *len));
-                offset += len;
-            }
+        match (outcome?.bytes, self.replier, &self.results) {
+            (0, Some(target), _) => return Err(refused(target)),
+            (_, Some(target), Some((reply, places))) => distribute(reply, places, target)?,
+            _ => {}
         }
         Ok(Status::EMPTY)
     }
 }
 
+/// Copies the results in the reply to a batch to where they belong.
+#[inline]
+fn distribute(reply: &Buffer, places: &[(Buffer, usize)], target: Rank) -> Result<()> {
+    let mut verdict = [DONE];
+    reply.pack(0, &mut verdict);
+    if verdict != [DONE] {
+        return Err(refused(target));
+    }
+    let mut offset = verdict.len();
+    for (place, len) in places {
+        place.copy_range_from(0, reply, offset, place.bytes().min(*len));
+        offset += len;
+    }
+    Ok(())
+}
+
+#[cold]
+fn refused(target: Rank) -> Error {
+    let message =
+        format!("a one-sided call named memory that rank {target} has not attached to the window");
+    Error::new(ErrorClass::RmaRange, message)
+}
+
 impl Ledger {
-    pub fn new(channels: Channels, target: Rank) -> Ledger {
+    pub fn new(channels: Channels, target: Rank, courier: Option<Courier>) -> Ledger {
         Ledger {
             channels,
             target,
             last_tag: BATCH,
+            courier,
             batch: Vec::new(),
             results: Vec::new(),
             result_bytes: 0,
@@ -96,6 +116,7 @@ impl Ledger {
     }
 
     /// Adds a command to the batch if its data and result are short, and else sends it at once.
+    #[inline]
     pub fn queue(
         &mut self,
         verb: Verb,
@@ -168,6 +189,62 @@ impl Ledger {
             self.send_batch(true)
         } else {
             Ok(())
+        }
+    }
+
+    pub fn awaits_results(&self) -> bool {
+        !self.results.is_empty()
+    }
+
+    /// Offers the batch to the target's mailbox, if nothing else is under way that it could overtake.
+    /// Says whether all has thereby ended well. If not, the caller goes on as if it had not tried.
+    #[inline]
+    pub fn try_mailbox(&mut self) -> bool {
+        let commands = self.batch.get(size_of::<Envelope>()..).unwrap_or_default();
+        let is_alone = !self.unconfirmed && self.unfinished.is_empty() && self.failure.is_none();
+        let fits = (1..=CAPACITY).contains(&commands.len()) && self.result_bytes < CAPACITY;
+        let Some(courier) = self.courier.as_mut().filter(|_| is_alone && fits) else {
+            return false;
+        };
+        let delivery = courier.deliver(commands);
+        if let Delivery::Declined { knock } = delivery {
+            if knock {
+                self.knock();
+            }
+            return false;
+        }
+        let reply = courier.mailbox.reply();
+        self.batch.clear();
+        self.result_bytes = 0;
+        if delivery == Delivery::Waiting {
+            self.await_mailbox(reply);
+            return false;
+        }
+        self.failure = distribute(&reply, &self.results, self.target).err();
+        self.results.clear();
+        self.failure.is_none()
+    }
+
+    fn knock(&mut self) {
+        let knock = Command {
+            verb: Verb::Knock,
+            tag: None,
+            items: Items::NONE,
+            data_bytes: 0,
+        };
+        self.append(&knock, &Buffer::empty());
+    }
+
+    /// Knocks. Once that is acknowledged, `reply` holds the results of the batch in the mailbox.
+    #[cold]
+    fn await_mailbox(&mut self, reply: Buffer) {
+        let places = mem::take(&mut self.results);
+        self.knock();
+        // A failure is kept for the flush to report.
+        if self.send_batch(true).is_ok()
+            && let Some(acknowledgement) = self.unfinished.back_mut()
+        {
+            acknowledgement.results = Some((reply, places));
         }
     }
 
@@ -247,7 +324,7 @@ impl Ledger {
             };
             let issued = self.expect_reply(&reply, reply_tag)?;
             self.record(Issued {
-                results: Some((reply, places)),
+                results: (!places.is_empty()).then_some((reply, places)),
                 ..issued
             });
         }

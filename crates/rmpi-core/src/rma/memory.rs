@@ -10,6 +10,7 @@ use rmpi_datatype::{Buffer, Datatype};
 
 use super::command::Items;
 use super::control::Control;
+use super::gate::Visitor;
 use crate::mutex::locked;
 use crate::{Error, ErrorClass, Result, Segment};
 
@@ -89,6 +90,8 @@ impl Deref for SharedControl {
 /// This rank's part of a window, which it shares with its server.
 pub(super) struct Own {
     pub control: SharedControl,
+    /// This rank, to any part's gate.
+    pub visitor: Visitor,
     pub extent: Extent,
 }
 

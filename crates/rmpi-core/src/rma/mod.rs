@@ -2,17 +2,23 @@
 //!
 //! Each target is reached by the best route there is, chosen when the window is made: loads, stores
 //! and CPU atomics if its memory can be mapped here, else the transport's own puts and gets, else
-//! commands to a server task at the target. A window in which all ranks map each other has no server.
+//! commands to a server task at the target, or to its desk if that is on this host and attended. A
+//! window in which all ranks map each other has no server.
 
 mod access;
 mod active;
+mod clerk;
 mod command;
 mod control;
+mod desk;
 mod epoch;
 #[cfg(any(test, feature = "fuzzing"))]
 pub mod fuzzing;
+mod gate;
 mod ledger;
+mod mailbox;
 mod memory;
+mod neighbour;
 mod passive;
 mod remote;
 mod server;
@@ -186,7 +192,7 @@ impl Window {
                         Access::Put(from) => items.copy_from(from),
                         Access::Get(into) => into.copy_from(items),
                         Access::Update { update, previous } => {
-                            update.apply(&control.gate, self.comm.rank().index(), items, previous)
+                            update.apply(&control.gate, self.own.visitor, items, previous)
                         }
                     },
                 );
@@ -242,6 +248,7 @@ impl Service {
             comm.rank(),
             WindowKey::default(),
             false,
+            None,
         )
         .stop()?;
         self.server.await

@@ -99,6 +99,7 @@ impl Window {
     #[inline]
     pub fn flush(&self, rank: Rank) -> Result<()> {
         match self.locked_target(rank)?.and_then(Target::remote) {
+            Some(remote) if remote.flush_by_mailbox() => self.sync(),
             Some(remote) => remote::flush([remote].into_iter())?,
             None => self.sync(),
         }
@@ -117,6 +118,9 @@ impl Window {
     pub fn flush_all(&self) -> Result<()> {
         self.check_passive()?;
         self.sync();
+        for remote in &self.remotes {
+            remote.flush_by_mailbox();
+        }
         remote::flush(self.remotes.iter())
     }
 

@@ -1,10 +1,9 @@
 //! The origin's side of a target whose memory it cannot address: the choice between transfers and
 //! commands, and the waits that complete them.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
 
 use rmpi_datatype::{Buffer, BuiltinOp, Datatype};
 
@@ -12,6 +11,7 @@ use super::access::{Access, Update};
 use super::command::{Channels, Items, Verb};
 use super::control::{Claim, LockKind};
 use super::ledger::{Issued, Ledger};
+use super::neighbour::{Courier, Neighbour};
 use crate::mutex::locked;
 use crate::{
     Direction, Error, ErrorClass, Peer, Rank, Request, Result, Runtime, Status, WindowKey,
@@ -19,10 +19,6 @@ use crate::{
 
 /// Past this many unfinished operations to one target, a call waits for the older half.
 const MAX_UNFINISHED: usize = 1024;
-/// A neighbour that takes longer than this to answer, and a nanosecond for each byte, is not polling.
-const PROMPT: Duration = Duration::from_micros(200);
-/// How many puts and gets then bypass it, before commands are tried again.
-const BYPASSES: usize = 256;
 
 pub(super) struct Remote {
     runtime: &'static Runtime,
@@ -34,49 +30,21 @@ pub(super) struct Remote {
     ledger: Mutex<Ledger>,
 }
 
-/// On this host a transfer is a system call. Commands are several times faster, but only while the
-/// target polls. The counts are hints, which threads may overwrite.
-#[derive(Default)]
-struct Neighbour {
-    bypasses: AtomicUsize,
-    bytes_since_wait: AtomicUsize,
-}
-
-impl Neighbour {
-    fn should_bypass(&self) -> bool {
-        let left = self.bypasses.load(Relaxed);
-        self.bypasses.store(left.saturating_sub(1), Relaxed);
-        left > 0
-    }
-
-    fn note_access(&self, bytes: usize) {
-        self.bytes_since_wait.store(
-            self.bytes_since_wait.load(Relaxed).saturating_add(bytes),
-            Relaxed,
-        );
-    }
-
-    fn time(&self, wait: impl FnOnce()) {
-        let (start, bytes) = (Instant::now(), self.bytes_since_wait.load(Relaxed));
-        self.bytes_since_wait.store(0, Relaxed);
-        wait();
-        if start.elapsed() > PROMPT + Duration::from_nanos(bytes as u64)
-            && self.bypasses.load(Relaxed) == 0
-        {
-            self.bypasses.store(BYPASSES, Relaxed);
-        }
-    }
-}
-
 impl Remote {
-    pub fn new(channels: Channels, rank: Rank, key: WindowKey, on_this_host: bool) -> Arc<Remote> {
+    pub fn new(
+        channels: Channels,
+        rank: Rank,
+        key: WindowKey,
+        on_this_host: bool,
+        courier: Option<Courier>,
+    ) -> Arc<Remote> {
         Arc::new(Remote {
             runtime: channels.commands.runtime(),
             peer: channels.commands.destinations().peer(rank.index()),
             key,
             transfers_work: true.into(),
             neighbour: on_this_host.then(Neighbour::default),
-            ledger: Mutex::new(Ledger::new(channels, rank)),
+            ledger: Mutex::new(Ledger::new(channels, rank, courier)),
         })
     }
 
@@ -148,8 +116,16 @@ impl Remote {
         let mut ledger = self.ledger();
         if let Some(kind) = lock {
             ledger.queue(Verb::Unlock(kind), Items::NONE, &Buffer::empty(), None)?;
+        } else {
+            ledger.try_mailbox();
         }
         ledger.confirm()
+    }
+
+    /// The quick way to flush, if there is one. Says whether everything is now complete and well.
+    #[inline]
+    pub fn flush_by_mailbox(&self) -> bool {
+        self.neighbour.is_some() && self.ledger().try_mailbox()
     }
 
     /// Tells the target's server to end.
@@ -162,6 +138,9 @@ impl Remote {
     /// Sends what is queued, and waits until all that was issued so far has ended at the origin.
     pub fn finish(&self) -> Result<()> {
         let mut ledger = self.ledger();
+        if ledger.awaits_results() && ledger.try_mailbox() {
+            return Ok(());
+        }
         let (sent, counts) = (ledger.dispatch(), ledger.counts());
         drop(ledger);
         self.wait_for(counts);

@@ -6,23 +6,21 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rmpi_datatype::{Buffer, Datatype};
+use rmpi_datatype::Buffer;
 
-use super::access::{Access, Place, Update};
-use super::command::{
-    BATCH, Channels, Command, INBOX_BYTES, INLINE_BYTES, Reader, Verb, malformed,
-};
+use super::clerk::{Clerk, room};
+use super::command::{BATCH, Channels, Command, DONE, INBOX_BYTES, Reader, Verb, malformed};
 use super::control::Claim;
+use super::desk::Desk;
 use super::memory::Own;
 use crate::{ErrorClass, Mode, Rank, Result, Status, Tag};
 
 pub(super) struct Server {
     channels: Channels,
-    own: Arc<Own>,
+    clerk: Clerk,
+    desk: Arc<Desk>,
     /// The results so far of the batch at hand.
     results: Vec<u8>,
-    /// Room for one short result.
-    stage: Buffer,
     /// The reply that has no results.
     acknowledgement: Buffer,
     /// The origins that have yet to hear that a command of theirs was refused.
@@ -30,12 +28,12 @@ pub(super) struct Server {
 }
 
 impl Server {
-    pub fn new(channels: Channels, own: Arc<Own>) -> Server {
+    pub fn new(channels: Channels, own: Arc<Own>, desk: Arc<Desk>) -> Server {
         Server {
             channels,
-            own,
+            clerk: Clerk::new(own),
+            desk,
             results: Vec::new(),
-            stage: room(INLINE_BYTES),
             acknowledgement: room(1),
             refused: Vec::new(),
         }
@@ -85,7 +83,10 @@ impl Server {
                 (Verb::Lock(claim), _) => {
                     self.grant(claim, origin, command.tag.ok_or_else(malformed)?)
                 }
-                (Verb::Unlock(kind), _) => self.own.control.lock.release(kind),
+                (Verb::Unlock(kind), _) => self.clerk.own.control.lock.release(kind),
+                (Verb::Knock, _) => {
+                    (self.desk).hear_knock(origin, self.channels.commands.runtime())
+                }
                 (_, None) => self.access(&command, &data, origin)?,
                 (_, Some(tag)) => self.access_with_long_data(&command, origin, tag).await?,
             }
@@ -93,7 +94,7 @@ impl Server {
         if Tag(envelope.reply_tag) != BATCH {
             let reply = match self.results.is_empty() {
                 true => self.acknowledgement.clone(),
-                false => Buffer::from_vec([&[0], &self.results[..]].concat()),
+                false => Buffer::from_vec([&[DONE], &self.results[..]].concat()),
             };
             self.reply(&reply, origin, Tag(envelope.reply_tag))?;
         }
@@ -104,7 +105,7 @@ impl Server {
     fn grant(&self, claim: Claim, origin: Rank, tag: Tag) {
         let (replies, own, granted) = (
             self.channels.replies.clone(),
-            self.own.clone(),
+            self.clerk.own.clone(),
             self.acknowledgement.clone(),
         );
         drop(replies.runtime().spawn_served(async move {
@@ -124,7 +125,7 @@ impl Server {
         origin: Rank,
         tag: Tag,
     ) -> Result<()> {
-        if let (Verb::Put, Some(place)) = (command.verb, self.own.buffer(&command.items)) {
+        if let (Verb::Put, Some(place)) = (command.verb, self.clerk.own.buffer(&command.items)) {
             return self.receive(&place, origin, tag).await;
         }
         let data = room(command.data_bytes);
@@ -133,10 +134,7 @@ impl Server {
     }
 
     fn access(&mut self, command: &Command, data: &Buffer, origin: Rank) -> Result<()> {
-        let result = self
-            .own
-            .buffer(&command.items)
-            .and_then(|place| self.perform(command, data, place, origin));
+        let result = self.clerk.perform(command, data);
         if result.is_none() && !self.refused.contains(&origin) {
             self.refused.push(origin);
         }
@@ -147,59 +145,6 @@ impl Server {
             None => result.pack_onto(0, result.bytes(), &mut self.results),
         }
         Ok(())
-    }
-
-    /// The result, or `None` if the command does not fit its place.
-    fn perform(
-        &self,
-        command: &Command,
-        data: &Buffer,
-        place: Buffer,
-        origin: Rank,
-    ) -> Option<Buffer> {
-        let update = |update: Update<'_>| {
-            let items = Place {
-                rank: origin,
-                displacement: 0,
-                count: place.count(),
-                datatype: place.datatype(),
-            };
-            Access::Update {
-                update,
-                previous: None,
-            }
-            .check(items)
-            .ok()
-            .filter(|&count| count == place.count())?;
-            let previous = command.verb.has_result().then(|| match command.tag {
-                None if place.bytes() <= self.stage.bytes() => self.stage.slice(0, place.bytes()),
-                _ => room(place.bytes()),
-            });
-            update.apply(
-                &self.own.control.gate,
-                origin.index(),
-                &place,
-                previous.as_ref(),
-            );
-            Some(previous.unwrap_or_else(Buffer::empty))
-        };
-        match command.verb {
-            Verb::Accumulate(op) | Verb::GetAccumulate(op) => {
-                update(Update::Combine { op, operand: data })
-            }
-            Verb::CompareAndSwap => {
-                let half = data.count() / 2;
-                update(Update::CompareAndSwap {
-                    expected: &data.slice(0, half),
-                    new: &data.slice(half, half),
-                })
-            }
-            Verb::Put => {
-                place.copy_from(data);
-                Some(Buffer::empty())
-            }
-            _ => Some(place),
-        }
     }
 
     async fn receive(&self, into: &Buffer, origin: Rank, tag: Tag) -> Result<()> {
@@ -218,8 +163,4 @@ impl Server {
             .isend(data, origin, tag, Mode::Standard)
             .map(drop)
     }
-}
-
-fn room(bytes: usize) -> Buffer {
-    Buffer::scratch(bytes, &Datatype::BYTE)
 }

@@ -2,8 +2,8 @@
 //! picks its route to every other.
 //!
 //! A host's segment begins with a [`Control`] for each of its ranks. The parts of an allocated or
-//! shared window follow. A rank that the kernel keeps out of the segment makes one of its own, and
-//! is then reached like a rank of another host.
+//! shared window follow, or else a [`Mailbox`] for each origin and target. A rank that the kernel
+//! keeps out of the segment makes one of its own, and is then reached like a rank of another host.
 
 use std::sync::{Arc, Mutex};
 
@@ -13,7 +13,11 @@ use rmpi_job::Kind;
 
 use super::command::Channels;
 use super::control::Control;
+use super::desk::Desk;
+use super::gate::Visitor;
+use super::mailbox::Mailbox;
 use super::memory::{Extent, Own, SharedControl, bytes_of};
+use super::neighbour::Courier;
 use super::remote::Remote;
 use super::server::Server;
 use super::{Route, Service, Target, Window};
@@ -23,6 +27,8 @@ use crate::{
 
 /// Allocated parts begin on pages of their own, so each lies near the rank that touches it first.
 const PAGE: usize = 4096;
+/// Mailboxes take address space with the square of the ranks on a host, though memory only when used.
+const MOST_RANKS_WITH_MAILBOXES: usize = 64;
 
 /// Where this rank's part of a window comes from. All ranks choose the same kind.
 #[derive(Clone, Debug)]
@@ -62,7 +68,16 @@ struct Outcome {
 struct Floorplan {
     ranks: Vec<usize>,
     offsets: Vec<usize>,
+    first_mailbox: Option<usize>,
     bytes: usize,
+}
+
+impl Floorplan {
+    fn mailbox(&self, segment: &Arc<Segment>, origin: usize, target: usize) -> Option<Mailbox> {
+        let [origin, target] = [origin, target].map(|rank| self.ranks.binary_search(&rank).ok());
+        let number = target? * self.ranks.len() + origin?;
+        Mailbox::at(segment, self.first_mailbox? + number * Mailbox::BYTES)
+    }
 }
 
 impl Memory {
@@ -89,6 +104,12 @@ impl Memory {
 
     fn floorplan(&self, ranks: Vec<usize>, offers: &[Offer]) -> Floorplan {
         let mut bytes = (ranks.len() * size_of::<Control>()).next_multiple_of(PAGE);
+        let has_mailboxes = matches!(self, Memory::Created(_) | Memory::Dynamic)
+            && ranks.len() <= MOST_RANKS_WITH_MAILBOXES;
+        let first_mailbox = has_mailboxes.then_some(bytes);
+        if has_mailboxes {
+            bytes += ranks.len().pow(2) * Mailbox::BYTES;
+        }
         let place = |&rank: &usize| {
             let (offset, len) = (bytes, offers[rank].bytes);
             bytes = bytes.saturating_add(match self {
@@ -102,6 +123,7 @@ impl Memory {
         Floorplan {
             ranks,
             offsets,
+            first_mailbox,
             bytes,
         }
     }
@@ -126,6 +148,9 @@ struct Neighbour {
     rank: usize,
     control: SharedControl,
     memory: Option<Buffer>,
+    /// The mailboxes to it and from it.
+    outgoing: Option<Mailbox>,
+    incoming: Option<Mailbox>,
 }
 
 impl Window {
@@ -187,8 +212,20 @@ impl Window {
             .map_or_else(|| Extent::Attached(Mutex::default()), Extent::Fixed);
         let own = Arc::new(Own {
             control: me.control.clone(),
+            visitor: Visitor::this_process(comm.rank()),
             extent,
         });
+        let incoming = |it: &Neighbour| Some((Rank::at(it.rank), it.incoming.clone()?));
+        let desk = Desk::new(
+            own.clone(),
+            neighbours.iter().filter_map(incoming).collect(),
+        );
+        // Both ends of a mailbox must be running at once, and a simulated rank has no clock.
+        let may_post = runtime.job().is_some() && !runtime.is_crowded();
+        let courier = |it: &Neighbour| {
+            let mailbox = it.outgoing.clone().filter(|_| may_post)?;
+            Some(Courier::new(mailbox, desk.clone()))
+        };
 
         let (mut keys, mut service) = (Vec::new(), None);
         if needs_server {
@@ -199,9 +236,9 @@ impl Window {
                     .as_ref()
                     .map_or_else(WindowKey::default, |it| it.key()),
             )?;
-            let server = runtime.spawn_served(Server::new(channels.clone(), own.clone()).run());
+            let server = Server::new(channels.clone(), own.clone(), desk.clone());
             service = Some(Service {
-                server,
+                server: runtime.spawn_served(server.run()),
                 _exposure: exposure,
             });
         }
@@ -221,6 +258,7 @@ impl Window {
                         Rank::at(rank),
                         keys[rank],
                         near.is_some(),
+                        near.and_then(courier),
                     ),
                     control: near.map(|it| it.control.clone()),
                 },
@@ -287,6 +325,8 @@ fn meet(comm: &Comm, memory: &Memory, offers: &[Offer]) -> Result<(Vec<Neighbour
             rank,
             control: SharedControl::at(segment, index)?,
             memory,
+            outgoing: plan.mailbox(segment, me, rank),
+            incoming: plan.mailbox(segment, rank, me),
         })
     };
     let mut neighbours: Vec<_> = plan.ranks.iter().enumerate().filter_map(reach).collect();

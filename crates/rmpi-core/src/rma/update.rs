@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use rmpi_datatype::{Buffer, Builtin, BuiltinOp, Op};
 
 use super::access::{MAX_COMPARED_BYTES, Update};
-use super::control::UpdateGate;
+use super::gate::{UpdateGate, Visitor};
 
 impl Update<'_> {
     /// The update must have been checked against `place`.
@@ -17,7 +17,7 @@ impl Update<'_> {
     pub(super) fn apply(
         self,
         gate: &UpdateGate,
-        origin: usize,
+        visitor: Visitor,
         place: &Buffer,
         previous: Option<&Buffer>,
     ) {
@@ -30,7 +30,7 @@ impl Update<'_> {
                 };
                 // SAFETY: the word is aligned and in the window, and the gate keeps plain updates away.
                 let word = unsafe { <$atomic>::from_ptr($at.cast()) };
-                let _passage = gate.enter_for_word(origin);
+                let _passage = gate.enter_for_word(visitor);
                 let old = match self {
                     Update::CompareAndSwap { expected, new } => {
                         word.compare_exchange(read(expected), read(new), AcqRel, Acquire).unwrap_or_else(|old| old)
@@ -54,17 +54,23 @@ impl Update<'_> {
         match (place.bytes(), word) {
             (4, Some(at)) if at.cast::<AtomicU32>().is_aligned() => on_word!(AtomicU32, u32, at),
             (8, Some(at)) if at.cast::<AtomicU64>().is_aligned() => on_word!(AtomicU64, u64, at),
-            _ => self.apply_in_bulk(gate, place, previous),
+            _ => self.apply_in_bulk(gate, visitor, place, previous),
         }
     }
 
-    fn apply_in_bulk(self, gate: &UpdateGate, place: &Buffer, previous: Option<&Buffer>) {
+    fn apply_in_bulk(
+        self,
+        gate: &UpdateGate,
+        visitor: Visitor,
+        place: &Buffer,
+        previous: Option<&Buffer>,
+    ) {
         let keep_previous = || {
             previous
                 .into_iter()
                 .for_each(|previous| previous.copy_from(place))
         };
-        let _passage = gate.enter_for_bulk();
+        let _passage = gate.enter_for_bulk(visitor);
         match self {
             Update::Combine {
                 op: BuiltinOp::NoOp,

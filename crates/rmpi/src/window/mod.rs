@@ -93,7 +93,9 @@ impl Communicator {
     #[track_caller]
     pub fn shared_window<T: Datatype>(&self, len: usize) -> Result<Window<T>> {
         let mut window = Window::new(self, Memory::Shared(bytes_of::<T>(len)?))?;
-        window.readers = Some(self.construct("shared_window", self.core().duplicate())?);
+        // Of the window's own communicator, so that no call of the program's can pass for this one.
+        let readers = window.core.comm().duplicate();
+        window.readers = Some(self.construct("shared_window", readers)?);
         Ok(window)
     }
 

@@ -67,7 +67,12 @@ impl<T: Datatype> Window<T> {
     ) -> Result<R> {
         let _call = world::enter("exchange");
         let open = |core: &rma::Window| core.post(&origins.0).and_then(|()| core.start(&targets.0));
-        self.scoped(open, |core| core.complete().and(core.wait()), body)
+        let close = |core: &rma::Window| {
+            let completed = core.complete();
+            // Only the wait shows that the origins are done, so its error comes first.
+            core.wait().and(completed)
+        };
+        self.scoped(open, close, body)
     }
 
     #[inline]

@@ -167,6 +167,50 @@ fn dynamic_windows_check_addresses(world: &Communicator) -> Result<()> {
     Ok(())
 }
 
+/// Calls that follow one another closely go through mailboxes. The pauses leave requests in one
+/// whose owner has stopped watching, and the sizes pass what one holds.
+#[rmpi_test::test(ranks = 2)]
+fn flushed_calls_keep_their_order_as_their_route_changes(world: Communicator) -> Result<()> {
+    const ROUNDS: u64 = 3000;
+    let (peer, counter) = (1 - world.rank(), 0);
+    let mut window = world.window_from(vec![0u64; 601])?;
+    window.lock_all(|epoch| {
+        for round in 0..ROUNDS {
+            let sent = vec![round; [1, 7, 510, 512, 600][round as usize / 50 % 5]];
+            let mut back = vec![0; sent.len()];
+            epoch.write(&sent, (peer, 1))?;
+            epoch.flush(peer)?;
+            epoch.read(&mut back, (peer, 1))?;
+            assert!(back == sent);
+            assert_eq!(epoch.fetch_and_op(1, (peer, counter), Sum)?, round);
+            if round % 97 == 13 * peer as u64 {
+                std::thread::sleep(Duration::from_micros(100));
+            }
+        }
+        Ok(())
+    })?;
+    world.barrier()?;
+    assert_eq!(window.local(|part| part[counter])?, ROUNDS);
+    Ok(())
+}
+
+/// A rank's own desk is at hand whenever it waits, so this needs no second CPU to use a mailbox.
+#[rmpi_test::test(ranks = 1)]
+fn a_refusal_among_quick_calls_is_reported_once(world: Communicator) -> Result<()> {
+    let mut window = world.dynamic_window::<u64>()?;
+    let word = window.attach(vec![0])?;
+    window.lock(0, |epoch| {
+        for round in 0..2000 {
+            assert_eq!(epoch.fetch_and_op(1, (0, word), Sum)?, round);
+            if round % 100 == 99 {
+                let outside = epoch.load((0, word.offset(1)));
+                assert_fails(outside, ErrorClass::RmaRange, "has not attached");
+            }
+        }
+        Ok(())
+    })
+}
+
 #[rmpi_test::test(ranks = 3)]
 fn a_shared_window_is_one_array(world: Communicator) -> Result<()> {
     let mut window = world.shared_window::<u8>(world.rank())?;

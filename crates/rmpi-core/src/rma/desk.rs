@@ -1,0 +1,135 @@
+//! The target's end of its mailboxes, which it watches for a moment after an origin has knocked.
+//!
+//! Nothing depends on the watching. An origin that gets no answer knocks again, by a message, and
+//! the server then empties its mailbox before anything else of that origin's.
+
+use std::future::poll_fn;
+use std::sync::{Arc, Mutex};
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use super::clerk::Clerk;
+use super::command::{DONE, REFUSED, Reader};
+use super::mailbox::Mailbox;
+use super::memory::Own;
+use crate::mutex::locked;
+use crate::{Rank, Runtime, Status};
+
+/// How long the mailboxes are watched after the last request.
+pub(super) const WATCH: Duration = Duration::from_micros(25);
+/// After an answer, so many looks for the next request: about a microsecond.
+const LOOKS: u32 = 32;
+/// After so many answers in a row, the rank's own business has its turn.
+const STREAK: u32 = 16;
+
+pub(super) struct Desk {
+    /// In the order of their origins.
+    mailboxes: Box<[(Rank, Mailbox)]>,
+    duty: Mutex<Duty>,
+}
+
+struct Duty {
+    clerk: Clerk,
+    /// The places of the watched mailboxes. A task exists while there are any.
+    watched: Vec<usize>,
+    /// Whether there has been a request or a knock since the task last asked.
+    was_wanted: bool,
+}
+
+impl Desk {
+    pub fn new(own: Arc<Own>, mailboxes: Box<[(Rank, Mailbox)]>) -> Arc<Desk> {
+        let duty = Mutex::new(Duty {
+            clerk: Clerk::new(own),
+            watched: Vec::new(),
+            was_wanted: false,
+        });
+        Arc::new(Desk { mailboxes, duty })
+    }
+
+    /// Answers what `origin` has posted, and watches for more.
+    pub fn hear_knock(self: &Arc<Self>, origin: Rank, runtime: &'static Runtime) {
+        let Ok(place) = (self.mailboxes).binary_search_by_key(&origin, |&(rank, _)| rank) else {
+            return;
+        };
+        let (mailbox, mut duty) = (&self.mailboxes[place].1, locked(&self.duty));
+        answer(mailbox, &mut duty.clerk);
+        let needs_task = duty.watched.is_empty();
+        if !duty.watched.contains(&place) {
+            duty.watched.push(place);
+            mailbox.set_watched(true);
+        }
+        duty.was_wanted = true;
+        drop(duty);
+        if needs_task {
+            self.clone().watch(runtime);
+        }
+    }
+
+    /// Answers the requests that are waiting, and says whether there were any.
+    #[inline]
+    pub fn serve(&self) -> bool {
+        let Ok(mut duty) = self.duty.try_lock() else {
+            return false;
+        };
+        let (duty, mut answered) = (&mut *duty, false);
+        for &place in &duty.watched {
+            answered |= answer(&self.mailboxes[place].1, &mut duty.clerk);
+        }
+        duty.was_wanted |= answered;
+        answered
+    }
+
+    fn watch(self: Arc<Self>, runtime: &'static Runtime) {
+        let mut deadline = Instant::now();
+        drop(runtime.spawn_served(poll_fn(move |context| {
+            if self.serve() {
+                self.serve_a_streak();
+            }
+            let (mut duty, now) = (locked(&self.duty), Instant::now());
+            if std::mem::take(&mut duty.was_wanted) {
+                deadline = now + WATCH;
+            } else if now > deadline {
+                for place in duty.watched.drain(..) {
+                    self.mailboxes[place].1.set_watched(false);
+                }
+                return Poll::Ready(Ok(Status::EMPTY));
+            }
+            drop(duty);
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })));
+    }
+
+    fn serve_a_streak(&self) {
+        let look = |_| {
+            std::hint::spin_loop();
+            self.serve()
+        };
+        for _ in 0..STREAK {
+            if !(0..LOOKS).any(look) {
+                break;
+            }
+        }
+    }
+}
+
+#[inline]
+fn answer(mailbox: &Mailbox, clerk: &mut Clerk) -> bool {
+    mailbox.answer(|commands, reply| {
+        let (mut commands, mut verdict, mut len) = (Reader::of(commands), DONE, size_of_val(&DONE));
+        while let Some(read) = commands.command().transpose() {
+            let Ok((command, data)) = read else {
+                verdict = REFUSED;
+                break;
+            };
+            match clerk.perform(&command, &data) {
+                Some(result) => {
+                    reply.copy_range_from(len, &result, 0, result.bytes());
+                    len += result.bytes();
+                }
+                None => verdict = REFUSED,
+            }
+        }
+        reply.unpack(0, &[verdict]);
+    })
+}

@@ -1,0 +1,160 @@
+//! Keeps the two ways of accumulating apart: CPU atomics on single words, which may run side by
+//! side, and plain vector code on anything else, which runs alone.
+//!
+//! Each side raises its own flag and then reads the other's, both sequentially consistent, so at
+//! least one sees the other. Word updates give way.
+
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Release, SeqCst};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
+
+use crate::Rank;
+
+const LOWERED: u32 = 0;
+const SPINS: usize = 200;
+/// A flag that stays up this long may belong to a process that was killed inside the gate.
+const SUSPICIOUS: Duration = Duration::from_millis(250);
+
+/// It lies in memory that a host's ranks share, all zero at first.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct UpdateGate {
+    bulk: Flag,
+    /// A line for each rank, as far as they go, so that word updates share only their word.
+    words: [Flag; 16],
+}
+
+/// The rank that carries out an update.
+#[derive(Clone, Copy)]
+pub(super) struct Visitor {
+    rank: usize,
+    process: u32,
+}
+
+impl Visitor {
+    pub fn this_process(rank: Rank) -> Visitor {
+        Visitor {
+            rank: rank.index(),
+            process: std::process::id(),
+        }
+    }
+}
+
+/// The process that has raised it, or [`LOWERED`].
+#[derive(Default)]
+#[repr(C, align(64))]
+struct Flag(AtomicU32);
+
+impl Flag {
+    #[inline]
+    fn raise(&self, Visitor { process, .. }: Visitor) -> Passage<'_> {
+        while !self.replace(LOWERED, process) {
+            self.await_lowered();
+        }
+        Passage(self)
+    }
+
+    #[inline]
+    fn replace(&self, expected: u32, new: u32) -> bool {
+        (self.0.compare_exchange(expected, new, SeqCst, SeqCst)).is_ok()
+    }
+
+    #[inline]
+    fn is_raised(&self) -> bool {
+        self.0.load(SeqCst) != LOWERED
+    }
+
+    /// No flag stays up longer than one update, unless its holder has lost the CPU or its life.
+    #[cold]
+    fn await_lowered(&self) {
+        for _ in (0..SPINS).take_while(|_| self.is_raised()) {
+            std::hint::spin_loop();
+        }
+        let since = Instant::now();
+        while let holder @ 1.. = self.0.load(SeqCst) {
+            // The kernel is asked, since the thread that hears of lost ranks may be this one.
+            if since.elapsed() > SUSPICIOUS && is_gone(holder) {
+                self.replace(holder, LOWERED);
+            }
+            std::thread::yield_now();
+        }
+    }
+}
+
+fn is_gone(process: u32) -> bool {
+    Pid::from_raw(process as i32).is_some_and(|pid| test_kill_process(pid) == Err(Errno::SRCH))
+}
+
+/// Leaves the gate when dropped.
+pub(super) struct Passage<'a>(&'a Flag);
+
+impl Drop for Passage<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.0.store(LOWERED, Release);
+    }
+}
+
+impl UpdateGate {
+    #[inline]
+    pub fn enter_for_word(&self, visitor: Visitor) -> Passage<'_> {
+        loop {
+            let passage = self.words[visitor.rank % self.words.len()].raise(visitor);
+            if !self.bulk.is_raised() {
+                return passage;
+            }
+            drop(passage);
+            self.bulk.await_lowered();
+        }
+    }
+
+    #[inline]
+    pub fn enter_for_bulk(&self, visitor: Visitor) -> Passage<'_> {
+        let passage = self.bulk.raise(visitor);
+        self.words
+            .iter()
+            .filter(|flag| flag.is_raised())
+            .for_each(Flag::await_lowered);
+        passage
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use super::*;
+
+    #[test]
+    fn word_and_bulk_updates_lose_nothing_of_each_other() {
+        const ROUNDS: u32 = 20_000;
+        let (gate, counter) = (&UpdateGate::default(), &AtomicU32::new(0));
+        std::thread::scope(|scope| {
+            for visitor in (0..3).map(Rank).map(Visitor::this_process) {
+                scope.spawn(move || {
+                    for _ in 0..ROUNDS {
+                        let word = gate.enter_for_word(visitor);
+                        counter.fetch_add(1, Relaxed);
+                        drop(word);
+                        let _bulk = gate.enter_for_bulk(visitor);
+                        counter.store(counter.load(Relaxed) + 1, Relaxed);
+                    }
+                });
+            }
+        });
+        assert_eq!(counter.load(Relaxed), 6 * ROUNDS);
+    }
+
+    #[test]
+    fn a_process_that_dies_inside_does_not_block_the_gate() {
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        child.wait().unwrap();
+        let (gate, process) = (UpdateGate::default(), child.id());
+        std::mem::forget(gate.enter_for_bulk(Visitor { rank: 1, process }));
+        drop(gate.enter_for_word(Visitor::this_process(Rank(0))));
+        assert!(!gate.bulk.is_raised());
+    }
+}
