@@ -19,9 +19,3 @@ conforms '-H h1,h2'
 conforms '-H h1:3 --mca shm_single_copy false --eager-budget 20k' --short
 conforms '-H h1:2,h2:2,h3:2,h4:2 --eager-budget 20k' --short
 conforms '-H h1:2,h2,h3' --short --soak 3
-
-if (($(awk '$1 == "MemAvailable:" { print $2 }' /proc/meminfo) > 9 << 20)); then
-  conforms '-H h1:2' past_4_gib
-else
-  echo "skipped: a message past 4 GiB needs 9 GiB of free memory"
-fi

@@ -8,9 +8,9 @@
 #include "trial.h"
 #include <time.h>
 
-enum { KIB = 1024 / sizeof(int), LAST = 1 };
+enum { KIB = 1024 / sizeof(int), TINY = 22 / sizeof(int), WINDOW = 1000, LAST = 1, HEAD_START = 300000 };
 /* From docs/reliability.md. The slack is for the transports' buffers, and what arrives while a sender is told. */
-enum { BUDGET = 64 << 20, ENVELOPE = 80, SLACK = 16 << 20 };
+enum { BUDGET = 64 << 20, ENVELOPE = 72, SLACK = 8 << 20 };
 
 static int n, *words;
 static MPI_Request *requests;
@@ -35,17 +35,22 @@ static void last_first(int count) {
         finish_all();
         return;
     }
-    int message[KIB];
-    UPWARDS(i) {
-        int due = i ? i - 1 : n - 1;
-        MPI_Recv(message, count, MPI_INT, 0, i ? MPI_ANY_TAG : LAST, WORLD, MPI_STATUS_IGNORE);
-        for (int at = 0; at < count; at++) REQUIRE(message[at] == due + at);
+    static int messages[WINDOW * KIB];
+    MPI_Recv(messages, count, MPI_INT, 0, LAST, WORLD, MPI_STATUS_IGNORE);
+    REQUIRE(messages[0] == n - 1);
+    for (int first = 0; first < n - 1; first += WINDOW) {
+        int window = n - 1 - first < WINDOW ? n - 1 - first : WINDOW;
+        for (int i = 0; i < window; i++) MPI_Irecv(messages + i * count, count, MPI_INT, 0, MPI_ANY_TAG, WORLD, requests + i);
+        MPI_Waitall(window, requests, MPI_STATUSES_IGNORE);
+        for (int i = 0; i < window; i++)
+            for (int at = 0; at < count; at++) REQUIRE(messages[i * count + at] == first + i + at);
     }
-    REQUIRE(growth() <= (count == KIB ? BUDGET : 0) + (long)n * ENVELOPE + SLACK);
+    REQUIRE(growth() <= (count > TINY ? BUDGET : 0) + (long)n * ENVELOPE + SLACK);
 }
 
-static void small_sends(void) { last_first(2); }
-static void large_sends(void) { last_first(KIB); }
+static void sends_of_8(void) { last_first(2); }
+static void sends_of_28(void) { last_first(7); }
+static void sends_of_1024(void) { last_first(KIB); }
 
 static void send_every_tag(typeof(MPI_Isend) send, int to) {
     if (rank == 0) UPWARDS(i) send(words + i, 1, MPI_INT, to, i, WORLD, requests + i);
@@ -57,9 +62,19 @@ static void tags(void) {
     finish_all();
 }
 
+/* An offer's payload is a round trip away, so many are asked for at once. */
+static void accept_offers(void) {
+    MPI_Request *receives = malloc(sizeof *receives * (size_t)n);
+    int *arrived = malloc(sizeof *arrived * (size_t)n);
+    DOWNWARDS(i) MPI_Irecv(arrived + i, 1, MPI_INT, 0, i, WORLD, receives + i);
+    MPI_Waitall(n, receives, MPI_STATUSES_IGNORE);
+    UPWARDS(i) REQUIRE(arrived[i] == i);
+}
+
 static void synchronous(int to) {
     send_every_tag(MPI_Issend, to);
-    if (rank == to) DOWNWARDS(i) receive(i, 0, i);
+    MPI_Barrier(WORLD);
+    if (rank == to) accept_offers();
     finish_all();
 }
 
@@ -113,7 +128,7 @@ static void cancelled_offers(void) {
 
 /* The receiver sleeps, so that most of them have not left. */
 static void cancelled_backlog(void) {
-    if (rank == 1) sleep(1);
+    if (rank == 1) usleep(HEAD_START);
     send_every_tag(MPI_Issend, 1);
     if (rank == 0) cancel_all();
 }
@@ -121,14 +136,15 @@ static void cancelled_backlog(void) {
 static void freed_sends(void) {
     send_every_tag(MPI_Issend, 1);
     if (rank == 0) UPWARDS(i) MPI_Request_free(requests + i);
-    else DOWNWARDS(i) receive(i, 0, i);
+    MPI_Barrier(WORLD);
+    if (rank == 1) accept_offers();
 }
 
 static void buffered_sends(void) {
     MPI_Count bytes = (MPI_Count)n * (MPI_BSEND_OVERHEAD + sizeof(int));
     void *buffer = malloc((size_t)bytes);
     MPI_Buffer_attach_c(buffer, bytes);
-    if (rank == 1) sleep(1);
+    if (rank == 1) usleep(HEAD_START);
     if (rank == 0) UPWARDS(i) MPI_Bsend(words + i, 1, MPI_INT, 1, i, WORLD);
     else DOWNWARDS(i) receive(i, 0, i);
     MPI_Buffer_detach_c(&buffer, &bytes);
@@ -153,8 +169,10 @@ static void partitions(void) {
     MPI_Request_free(requests);
 }
 
+/* Each holds some kilobytes, so there are fewer. */
 static void collectives(void) {
-    if (rank == 1) sleep(1);
+    n /= 10;
+    if (rank == 1) usleep(HEAD_START);
     UPWARDS(i) MPI_Iallreduce(MPI_IN_PLACE, words + i, 1, MPI_INT, MPI_MAX, WORLD, requests + i);
     finish_all();
     all_arrived();
@@ -188,8 +206,8 @@ static const struct {
     const char *name;
     void (*run)(void);
 } QUEUES[] = {
-    QUEUE(small_sends), QUEUE(large_sends), QUEUE(tags), QUEUE(offers), QUEUE(to_self), QUEUE(probes),
-    QUEUE(receives), QUEUE(cancelled_receives), QUEUE(cancelled_offers), QUEUE(cancelled_backlog),
+    QUEUE(sends_of_8), QUEUE(sends_of_28), QUEUE(sends_of_1024), QUEUE(tags), QUEUE(offers), QUEUE(to_self),
+    QUEUE(probes), QUEUE(receives), QUEUE(cancelled_receives), QUEUE(cancelled_offers), QUEUE(cancelled_backlog),
     QUEUE(freed_sends), QUEUE(buffered_sends), QUEUE(persistent), QUEUE(partitions), QUEUE(collectives),
     QUEUE(communicators), QUEUE(one_epoch),
 };

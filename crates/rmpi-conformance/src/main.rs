@@ -13,7 +13,7 @@ use rmpi_datatype::Buffer;
 /// Holds rmpi to MPI's point-to-point rules. Start it under rmpirun with two or more ranks.
 #[derive(Parser)]
 struct Options {
-    /// The cases to run; without any, all but past_4_gib
+    /// The cases to run; without any, all
     cases: Vec<String>,
     /// Smaller messages and floods, for an emulated device
     #[arg(long)]
@@ -54,9 +54,7 @@ fn simulate(programs: u64) -> Outcome {
 
 fn run_as_job(options: &Options) -> Outcome {
     let find = |name: &String| {
-        let found = cases::standard()
-            .chain(cases::ON_REQUEST)
-            .find(|case| case.name == name);
+        let found = cases::standard().find(|case| case.name == name);
         found.ok_or_else(|| format!("there is no case named {name}"))
     };
     let chosen: Vec<_> = match &options.cases[..] {

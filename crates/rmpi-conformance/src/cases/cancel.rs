@@ -1,8 +1,9 @@
 //! An operation is either cancelled or carried out, never both and never half.
 
-use rmpi_core::{Mode, Rank, Tag};
+use rmpi_core::{Mode, Rank, Request, Tag};
 
 use crate::Trial;
+use crate::trial::wait_all;
 
 pub fn receives_cancel(trial: &Trial) {
     for len in trial.few_sizes() {
@@ -65,4 +66,27 @@ fn race(trial: &Trial, len: usize, mode: Mode, is_awaited: bool) {
     }
     verdict.wait().unwrap();
     trial.meet();
+}
+
+/// Every third send of a flood is cancelled, the newest first: some still in the outbox, some offered.
+pub fn a_flood_is_thinned_out(trial: &Trial) {
+    let labels = 0..trial.scale.flood;
+    // The second time, other offers lie where the receiver has seen the first ones.
+    for remainder in [1, 2] {
+        let is_doomed = |label: &usize| label % 3 == remainder;
+        let send = |label| trial.isend(label, 8, 0, Mode::Synchronous);
+        let mut sends: Vec<_> = labels.clone().map(|label| Some(send(label))).collect();
+        let doomed = labels.clone().rev().filter(is_doomed);
+        let doomed: Vec<_> = doomed.filter_map(|label| sends[label].take()).collect();
+        doomed.iter().for_each(Request::cancel);
+        for send in doomed {
+            assert!(send.wait().unwrap().cancelled);
+        }
+        trial.meet();
+        for label in labels.clone().filter(|label| !is_doomed(label)) {
+            trial.receive(label, 8, Tag(0));
+        }
+        wait_all(sends.into_iter().flatten());
+        trial.meet();
+    }
 }

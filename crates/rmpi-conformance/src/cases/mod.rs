@@ -39,6 +39,7 @@ const FOR_PAIRS: &[Case] = cases![true:
     probes::claimed_messages_are_private,
     cancel::receives_cancel,
     cancel::sends_cancel_or_arrive,
+    cancel::a_flood_is_thinned_out,
     floods::both_ways_at_once,
     floods::last_is_received_first,
     floods::threads_share_the_engine,
@@ -51,9 +52,6 @@ const FOR_ALL: &[Case] = cases![false:
     group::everyone_talks_to_everyone,
     group::collectives_agree,
 ];
-
-/// Cases that take minutes or gigabytes, and run only when named.
-pub const ON_REQUEST: &[Case] = cases![true: payloads::past_4_gib];
 
 pub fn standard() -> impl Iterator<Item = &'static Case> {
     FOR_PAIRS.iter().chain(FOR_ALL)

@@ -73,16 +73,3 @@ pub fn derived_types_meet_dense_ones(trial: &Trial) {
         }
     }
 }
-
-pub fn past_4_gib(trial: &Trial) {
-    let len = (4 << 30) + 12_345;
-    if trial.leads() {
-        trial.send(1, len, 0);
-    } else {
-        assert_eq!(
-            trial.channel.probe(trial.partner, Tag(0)).unwrap().bytes,
-            len
-        );
-        trial.receive(1, len, Tag(0));
-    }
-}

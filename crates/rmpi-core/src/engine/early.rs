@@ -8,6 +8,7 @@ use rmpi_transport::{Peer, RemoteKey};
 
 use super::links::LinkId;
 use super::matching::{Order, Place, Queue};
+use super::offers::Offers;
 use super::operations::Stage;
 use super::outbox::Outgoing;
 use super::wire::Frame;
@@ -16,6 +17,9 @@ use crate::{Result, Status};
 
 /// A payload up to this size lies in its envelope.
 pub const TINY: usize = 22;
+
+/// The most that glibc adds to a block. It counts against the budget, since it can double a small one.
+const ALLOCATOR_OVERHEAD: usize = 24;
 
 pub enum Contents {
     Tiny {
@@ -66,7 +70,7 @@ impl Contents {
     #[inline]
     fn cost(&self) -> usize {
         if let Self::Copied(bytes) = self {
-            bytes.len()
+            bytes.len() + ALLOCATOR_OVERHEAD
         } else {
             0
         }
@@ -107,6 +111,7 @@ impl Claimed {
 
 pub struct Early {
     pub(super) queue: Queue<Envelope>,
+    offers: Offers,
     budget: usize,
     held: usize,
     throttled: Vec<Peer>,
@@ -118,6 +123,7 @@ impl Early {
     pub fn new(budget: usize) -> Self {
         Self {
             queue: Queue::default(),
+            offers: Offers::default(),
             budget,
             held: 0,
             throttled: Vec::new(),
@@ -180,16 +186,7 @@ impl Protocol {
 
     /// Forgets an offer, unless it has been matched.
     pub(super) fn discard_offer(&mut self, from: Peer, id: OperationId) -> bool {
-        let place =
-            self.early
-                .queue
-                .iter()
-                .find_map(|(place, _, envelope)| match envelope.contents {
-                    Contents::Offered { send, .. } | Contents::Local { send, .. } => {
-                        (envelope.from == from && send == id).then_some(place)
-                    }
-                    _ => None,
-                });
+        let place = self.early.offers.take(&mut self.early.queue, (from, id));
         place.map(|place| self.remove_early(place)).is_some()
     }
 
@@ -264,6 +261,7 @@ impl Engine {
         } else {
             protocol.early.held += envelope.contents.cost();
             protocol.early.queue.restore(key, order, envelope);
+            protocol.early.offers = Offers::default();
             protocol.announce(key);
         }
         self.catch_up();

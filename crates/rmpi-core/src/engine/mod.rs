@@ -8,6 +8,7 @@ mod failure;
 mod links;
 mod matching;
 mod observation;
+mod offers;
 mod operations;
 mod outbox;
 mod payload;

@@ -12,7 +12,7 @@ use super::links::LinkId;
 use super::matching::Key;
 use crate::{Error, Members, Mode, Result, Status};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct OperationId(pub u32);
 
 /// An operation that has just been asked for.
@@ -68,6 +68,8 @@ pub struct Operation {
     pub peer: Peer,
     /// The other side's name for a rendezvous.
     pub partner: OperationId,
+    /// A queued send's number in its outbox.
+    pub(super) ticket: u32,
     /// The size of the message, which may exceed a receive's buffer.
     pub size: usize,
     /// How much of the message travels, and how much of that has.
@@ -88,6 +90,7 @@ impl Operation {
             key: Key::NONE,
             peer: Peer(0),
             partner: OperationId(0),
+            ticket: 0,
             size: 0,
             wanted: 0,
             moved: 0,

@@ -20,6 +20,8 @@ pub enum Outgoing {
     /// The payload of a send whose receiver is ready.
     Data(OperationId),
     Control(Frame),
+    /// Where a message was that has been cancelled.
+    Gap,
 }
 
 /// The rest of a frame that its transport has begun.
@@ -32,6 +34,8 @@ enum Unfinished {
 pub struct Outbox {
     unfinished: Option<Unfinished>,
     queue: VecDeque<Outgoing>,
+    /// The ticket of the queue's front. Tickets count up from there, and wrap.
+    front: u32,
     /// Whether the peer is among the backlogged.
     listed: bool,
 }
@@ -43,9 +47,9 @@ impl Outbox {
         !self.listed
     }
 
-    pub fn remove(&mut self, send: OperationId) {
-        self.queue
-            .retain(|outgoing| *outgoing != Outgoing::Message(send));
+    fn pop(&mut self) {
+        self.queue.pop_front();
+        self.front = self.front.wrapping_add(1);
     }
 
     pub fn clear(&mut self) {
@@ -57,7 +61,23 @@ impl Outbox {
 impl Protocol {
     pub(super) fn enqueue(&mut self, to: Peer, outgoing: Outgoing) {
         if self.peers.get(to).failure.is_none() {
-            self.backlog(to).queue.push_back(outgoing);
+            let outbox = self.backlog(to);
+            let ticket = outbox.front.wrapping_add(outbox.queue.len() as u32);
+            outbox.queue.push_back(outgoing);
+            if let Outgoing::Message(send) = outgoing {
+                self.operations[send].ticket = ticket;
+            }
+        }
+    }
+
+    /// Takes back a message of which nothing has left.
+    pub(super) fn dequeue(&mut self, to: Peer, send: OperationId) {
+        let outbox = &mut self.peers.get(to).outbox;
+        let at = self.operations[send].ticket.wrapping_sub(outbox.front);
+        // The outbox of a lost peer has been cleared.
+        if let Some(outgoing) = outbox.queue.get_mut(at as usize) {
+            debug_assert!(*outgoing == Outgoing::Message(send));
+            *outgoing = Outgoing::Gap;
         }
     }
 
@@ -127,8 +147,8 @@ impl Engine {
             if self.begin_frame(link, to, outgoing, urgency).is_none() {
                 break;
             }
-            self.protocol.peers.get(to).outbox.queue.pop_front();
-            self.protocol.frames.sent += 1;
+            self.protocol.peers.get(to).outbox.pop();
+            self.protocol.frames.sent += u64::from(outgoing != Outgoing::Gap);
             active = true;
             if self.protocol.peers.get(to).outbox.unfinished.is_some() {
                 break;
@@ -172,6 +192,7 @@ impl Engine {
         urgency: Urgency,
     ) -> Option<()> {
         let (send, frame) = match outgoing {
+            Outgoing::Gap => return Some(()),
             Outgoing::Control(frame) => {
                 return self.links[link]
                     .send(to, frame.head(), Body::Bytes(&[]), urgency)

@@ -194,7 +194,7 @@ impl Protocol {
             }
             Stage::Watching => self.stop_watching(id, outcome),
             Stage::Queued(_) => {
-                self.peers.get(peer).outbox.remove(id);
+                self.dequeue(peer, id);
                 self.end_send_later(id, outcome);
             }
             Stage::Offered if peer == self.me && self.discard_offer(peer, id) => {

@@ -15,7 +15,7 @@ pub const SHORT: usize = 8;
 pub struct Place(u32);
 
 /// When an entry joined its queue.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Order(u64);
 
 #[derive(Clone, Copy)]
@@ -71,6 +71,10 @@ impl<T> Queue<T> {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     #[inline]
@@ -191,10 +195,33 @@ impl<T> Queue<T> {
         )
     }
 
+    /// What lies at a place that may have been given up since.
+    pub fn value_at(&self, place: Place) -> Option<&T> {
+        self.nodes[place.0 as usize].value.as_ref()
+    }
+
     /// Oldest first.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (Place, Key, &T)> {
-        let mut next = self.ends.oldest;
+        self.iter_from(self.ends.oldest)
+    }
+
+    /// The entries of this order or later, oldest first.
+    pub fn since(&self, order: Order) -> impl Iterator<Item = (Place, Key, &T)> {
+        self.iter_from(self.first_since(order))
+    }
+
+    /// Takes as long as there are such entries.
+    fn first_since(&self, order: Order) -> u32 {
+        let (mut first, mut at) = (NONE, self.ends.newest);
+        while let Some(node) = self.nodes.get(at as usize).filter(|it| it.order >= order) {
+            first = std::mem::replace(&mut at, node.neighbours.older);
+        }
+        first
+    }
+
+    #[inline]
+    fn iter_from(&self, mut next: u32) -> impl Iterator<Item = (Place, Key, &T)> {
         std::iter::from_fn(move || {
             let node = self.nodes.get(next as usize)?;
             let place = Place(std::mem::replace(&mut next, node.neighbours.newer));
@@ -233,11 +260,8 @@ impl<T> Queue<T> {
 
     #[inline(never)]
     fn bring_up_to_date(&mut self, wildcards: Wildcards) {
+        let mut next = self.first_since(Order(self.indexes[wildcards.index()].1));
         let ((index, below), nodes) = (&mut self.indexes[wildcards.index()], &self.nodes);
-        let (mut next, mut at) = (NONE, self.ends.newest);
-        while let Some(node) = nodes.get(at as usize).filter(|node| node.order.0 >= *below) {
-            next = std::mem::replace(&mut at, node.neighbours.older);
-        }
         while let Some(node) = nodes.get(next as usize) {
             index.append(next, |at| nodes[at as usize].key.opened(wildcards));
             next = node.neighbours.newer;
