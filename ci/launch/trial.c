@@ -2,6 +2,7 @@
  *
  *   trial               starts, meets at a barrier and ends
  *   trial ring [ROUNDS] passes checked messages of many sizes round the ranks
+ *   trial held FILE     prints "ready RANK PID", and goes round the ring once the file exists
  *   trial late SECONDS  sends the last rank a first message while it makes no MPI call for that long
  */
 #include <mpi.h>
@@ -35,6 +36,13 @@ static void ring(int rounds) {
     printf("%d/%d %s\n", rank, size, host);
 }
 
+static void held(const char *file) {
+    printf("ready %d %d\n", rank, (int)getpid());
+    fflush(stdout);
+    while (access(file, F_OK)) usleep(20000);
+    ring(1);
+}
+
 static void late(int seconds) {
     int word = rank == 0 ? 42 : 0;
     if (rank == 0) MPI_Ssend(&word, 1, MPI_INT, size - 1, 0, MPI_COMM_WORLD);
@@ -53,6 +61,7 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (!*what) MPI_Barrier(MPI_COMM_WORLD);
     else if (!strcmp(what, "ring")) ring(count);
+    else if (!strcmp(what, "held")) held(argv[2]);
     else if (!strcmp(what, "late")) late(count);
     MPI_Finalize();
     return 0;

@@ -12,6 +12,7 @@
 //! compared only after a proof has held: a stranger cannot end a job by claiming another version.
 
 use hmac_sha256::HMAC;
+use rmpi_job::Job;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::{Peer, WIRE_VERSION};
@@ -67,12 +68,17 @@ impl Greeting {
     fn sender(&self) -> Peer {
         Peer(u32::from_le(self.from))
     }
+
+    fn version(&self) -> u32 {
+        u32::from_le(self.version)
+    }
 }
 
 #[derive(Clone, Copy)]
 enum Role {
     Caller,
     Callee,
+    Sealer,
 }
 
 /// What a rank needs to prove itself and to judge others.
@@ -96,6 +102,10 @@ impl Identity {
         }
     }
 
+    pub fn of(job: &Job) -> Self {
+        Self::new(job.id(), job.secret(), Peer(job.rank()), job.size())
+    }
+
     /// The same rank, as a build of another wire version would present it.
     #[cfg(test)]
     pub(crate) fn of_version(self, version: u32) -> Self {
@@ -104,6 +114,26 @@ impl Identity {
 
     pub fn me(&self) -> Peer {
         self.me
+    }
+
+    pub fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// A proof that a member of the job said `statement` to `hearer`. It can be replayed, so it is
+    /// only for sockets on which no stranger can listen in.
+    pub fn seal(&self, hearer: Peer, statement: &[u8]) -> Proof {
+        HMAC::mac(self.sealed_text(hearer, statement), self.secret)
+    }
+
+    /// Whether a statement that this rank has heard bears its seal.
+    pub fn is_sealed(&self, statement: &[u8], seal: &Proof) -> bool {
+        HMAC::verify(self.sealed_text(self.me, statement), self.secret, seal)
+    }
+
+    fn sealed_text(&self, hearer: Peer, statement: &[u8]) -> Vec<u8> {
+        let (job, hearer) = (self.job.to_le_bytes(), hearer.0.to_le_bytes());
+        [&[Role::Sealer as u8][..], &job, &hearer, statement].concat()
     }
 
     /// Begins a call to `peer`.
@@ -121,7 +151,7 @@ impl Identity {
         }
         let proof = bytemuck::from_bytes(proof);
         self.verify(Role::Callee, &call.ours, &theirs, proof)?;
-        self.compare_versions(&theirs)?;
+        self.compare_versions(theirs.sender(), theirs.version())?;
         let transcript = transcript(Role::Caller, &call.ours, &theirs);
         Ok(HMAC::mac(transcript, self.secret))
     }
@@ -140,7 +170,7 @@ impl Identity {
     /// Judges a caller's proof, and says who the caller is.
     pub fn admit(&self, challenge: &Challenge, proof: &Proof) -> Result<Peer, AuthError> {
         self.verify(Role::Caller, &challenge.theirs, &challenge.ours, proof)?;
-        self.compare_versions(&challenge.theirs)?;
+        self.compare_versions(challenge.claimed(), challenge.theirs.version())?;
         Ok(challenge.claimed())
     }
 
@@ -184,15 +214,15 @@ impl Identity {
             .ok_or(AuthError::WrongSecret)
     }
 
-    fn compare_versions(&self, greeting: &Greeting) -> Result<(), AuthError> {
-        let theirs = u32::from_le(greeting.version);
+    /// Only for a peer that has proven itself.
+    pub fn compare_versions(&self, peer: Peer, theirs: u32) -> Result<(), AuthError> {
         if theirs == self.version {
             return Ok(());
         }
         Err(AuthError::Version {
             me: self.me,
             ours: self.version,
-            peer: greeting.sender(),
+            peer,
             theirs,
         })
     }

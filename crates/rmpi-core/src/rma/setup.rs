@@ -5,11 +5,13 @@
 //! shared window follow, or else a [`Mailbox`] for each origin and target. A rank that the kernel
 //! keeps out of the segment makes one of its own, and is then reached like a rank of another host.
 
+use std::io;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::{Pod, Zeroable};
 use rmpi_datatype::{Buffer, Datatype};
 use rmpi_job::Kind;
+use rmpi_transport::shm;
 
 use super::command::Channels;
 use super::control::Control;
@@ -59,7 +61,8 @@ struct Offer {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Outcome {
-    has_memory: u32,
+    /// Why it has no memory at all, as an error number, or zero.
+    refusal: i32,
     in_host_segment: u32,
     maps_everyone: u64,
 }
@@ -177,10 +180,12 @@ impl Window {
             ));
         }
         let (neighbours, outcomes) = meet(&comm, &memory, &offers)?;
-        if let Some(rank) = outcomes.iter().position(|outcome| outcome.has_memory == 0) {
+        if let Some(rank) = outcomes.iter().position(|outcome| outcome.refusal != 0) {
             let message = format!(
-                "rank {rank} cannot get {} bytes of shared memory for the window, or has too many files open",
-                offers[rank].bytes
+                "{} cannot get shared memory for its {} bytes of the window: {}",
+                comm.runtime().name_of(comm.group().members().peer(rank)),
+                offers[rank].bytes,
+                shm::explain(&io::Error::from_raw_os_error(outcomes[rank].refusal))
             );
             return Err(Error::new(ErrorClass::NoMem, message));
         }
@@ -309,9 +314,13 @@ fn meet(comm: &Comm, memory: &Memory, offers: &[Offer]) -> Result<(Vec<Neighbour
         Segment::attach(&tickets[plan.ranks[0]]).ok()
     };
     let in_host_segment = segment.is_some();
+    let mut refusal = 0;
     if !in_host_segment {
         plan = memory.floorplan(vec![me], offers);
-        segment = Segment::create(plan.bytes).ok();
+        match Segment::create(plan.bytes) {
+            Ok(own) => segment = Some(own),
+            Err(error) => refusal = error.raw_os_error().unwrap_or(libc::ENOMEM),
+        }
     }
 
     let segment = segment.map(Arc::new);
@@ -331,7 +340,7 @@ fn meet(comm: &Comm, memory: &Memory, offers: &[Offer]) -> Result<(Vec<Neighbour
     };
     let mut neighbours: Vec<_> = plan.ranks.iter().enumerate().filter_map(reach).collect();
     let outcome = Outcome {
-        has_memory: segment.is_some().into(),
+        refusal,
         in_host_segment: in_host_segment.into(),
         maps_everyone: (neighbours.iter().filter(|it| it.memory.is_some()).count() == comm.size())
             .into(),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rmpi_job::{Job, Kind, Settings};
+use rmpi_transport::auth::Identity;
 use rmpi_transport::{Peer, Transport, shm, tcp, verbs};
 
 use super::Runtime;
@@ -191,8 +192,7 @@ fn open_links(job: &'static Job, ranks_on_host: usize, crowded: bool) -> Result<
     }
     if allows(Kind::SharedMemory) && ranks_on_host > 1 {
         let options = shm::Options {
-            job: job.id(),
-            me: Peer(job.rank()),
+            identity: Identity::of(job),
             hosts: job.hosts().clone(),
             single_copy: settings.shm_single_copy,
             crowded,

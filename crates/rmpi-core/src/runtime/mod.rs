@@ -71,6 +71,14 @@ impl Runtime {
         self.hosts[peer.index()]
     }
 
+    /// As in "rank 3 on b".
+    pub(crate) fn name_of(&self, peer: Peer) -> String {
+        match self.job {
+            Some(job) => format!("{peer} on {}", job.host_name(peer.0)),
+            None => peer.to_string(),
+        }
+    }
+
     #[inline]
     pub fn settings(&self) -> &Settings {
         &self.settings

@@ -13,12 +13,15 @@ use super::meeting::{self, Hello};
 use super::memory::Mapped;
 use super::ring::{Reader, Writer};
 use crate::readiness::ready_events;
-use crate::{Peer, Sink, TransportError, WIRE_VERSION};
+use crate::{Peer, Sink, TransportError};
 
 /// What an epoll event is about, in the top half of its data. The bottom half is an index.
 const INLET: u64 = 1 << 32;
 const OUTLET: u64 = 2 << 32;
 const CALLER: u64 = 3 << 32;
+
+/// How many more connections than neighbours may await their hello.
+const MOST_STRANGERS: usize = 16;
 
 /// A connection whose hello has not come yet.
 pub struct Caller {
@@ -42,7 +45,7 @@ pub fn watch_for_callers(epoll: &OwnedFd, listener: &OwnedFd) -> io::Result<()> 
 /// Adds the cure to an error that has one.
 pub fn explain(error: &io::Error) -> String {
     match error.raw_os_error() {
-        Some(libc::EMFILE | libc::ENFILE | libc::ETOOMANYREFS) => {
+        Some(libc::EMFILE | libc::ENFILE) => {
             format!("{error}. Raise the limit on open files (ulimit -n), or close some")
         }
         _ => error.to_string(),
@@ -61,9 +64,7 @@ impl SharedMemory {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.must_retry = true,
             Err(error) => {
                 let why = match error.kind() {
-                    io::ErrorKind::ConnectionRefused | io::ErrorKind::BrokenPipe => {
-                        "its process has ended".into()
-                    }
+                    io::ErrorKind::ConnectionRefused => "its process has ended".into(),
                     _ => format!(
                         "{} cannot share memory with it: {}",
                         self.me,
@@ -77,14 +78,14 @@ impl SharedMemory {
     }
 
     fn open_outlet(&mut self, peer: Peer) -> io::Result<usize> {
-        let (socket, process) = meeting::connect(self.job, peer)?;
+        let (socket, process) = meeting::connect(&self.identity, peer)?;
         let (memory, file) = Mapped::create(self.data_capacity)?;
         let hello = Hello::new(
-            self.me,
+            &self.identity,
             self.data_capacity,
             self.arena.map(|arena| arena.address),
         );
-        meeting::send_hello(&socket, hello, file.as_fd())?;
+        meeting::send_hello(&socket, &self.identity, peer, hello, file.as_fd())?;
         let outlet = self.outlets.len();
         watch(&self.wake_epoll, &socket, OUTLET | outlet as u64)?;
         self.outlets.push(Outlet {
@@ -158,26 +159,40 @@ impl SharedMemory {
     }
 
     fn try_to_admit_callers(&mut self) -> io::Result<()> {
+        for caller in std::mem::take(&mut self.callers) {
+            self.hear(caller)?;
+        }
         while let Some((socket, process)) = meeting::accept(&self.listener)? {
             watch(&self.service_epoll, &socket, CALLER)?;
-            self.callers.push(Caller { socket, process });
+            self.hear(Caller { socket, process })?;
         }
-        for caller in std::mem::take(&mut self.callers) {
-            let hello = meeting::receive_hello(&caller.socket);
-            if hello
-                .as_ref()
-                .is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
-            {
-                self.callers.push(caller);
-                continue;
+        Ok(())
+    }
+
+    fn hear(&mut self, caller: Caller) -> io::Result<()> {
+        let hello = match meeting::receive_hello(&caller.socket, &self.identity) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                return self.await_hello(caller);
             }
-            epoll::delete(&self.service_epoll, &caller.socket)?;
-            match hello {
-                Ok((hello, ring)) => self.open_inlet(caller, hello, &ring)?,
-                Err(error) if error.raw_os_error() == Some(libc::EMFILE) => return Err(error),
-                Err(_) => {}
-            }
+            hello => hello,
+        };
+        epoll::delete(&self.service_epoll, &caller.socket)?;
+        match hello {
+            Ok((hello, ring)) => self.open_inlet(caller, hello, &ring),
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(error),
+            Err(_) => Ok(()),
         }
+    }
+
+    /// Keeps silent strangers from using up our files.
+    fn await_hello(&mut self, caller: Caller) -> io::Result<()> {
+        if self.callers.len() >= self.neighbours.len() + MOST_STRANGERS {
+            // A neighbour calls only once, so a process that calls again is the first to go.
+            let again = (self.callers.iter()).position(|it| it.process == caller.process);
+            let dropped = self.callers.remove(again.unwrap_or(0));
+            epoll::delete(&self.service_epoll, &dropped.socket)?;
+        }
+        self.callers.push(caller);
         Ok(())
     }
 
@@ -191,12 +206,8 @@ impl SharedMemory {
         if !self.is_neighbour(peer) || self.neighbour(peer).inlet.is_some() {
             return Ok(());
         }
-        if hello.version != WIRE_VERSION {
-            let why = format!(
-                "it speaks wire version {} and {} speaks {WIRE_VERSION}. Build all programs of a job with one rmpi",
-                hello.version, self.me
-            );
-            self.give_up(peer, why);
+        if let Err(mismatch) = self.identity.compare_versions(peer, hello.version) {
+            self.give_up(peer, mismatch.to_string());
             return Ok(());
         }
         let memory = Mapped::open(ring.as_fd(), hello.data_capacity)?;

@@ -1,5 +1,7 @@
 //! How two ranks of a host meet: a writer connects to its reader's abstract Unix socket and passes
 //! the ring's file. The socket then stays open, to carry wake-ups and to show the other's death.
+//!
+//! The kernel vouches for each end's user, and a seal on the hello for the writer's job.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -12,7 +14,8 @@ use rustix::net::{
 };
 
 use super::segment::FileAddress;
-use crate::{Peer, WIRE_VERSION};
+use crate::Peer;
+use crate::auth::{Identity, PROOF_BYTES};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
@@ -26,19 +29,21 @@ pub struct Hello {
 }
 
 impl Hello {
-    pub fn new(from: Peer, data_capacity: u32, arena: Option<FileAddress>) -> Self {
+    pub fn new(writer: &Identity, data_capacity: u32, arena: Option<FileAddress>) -> Self {
         Self {
-            version: WIRE_VERSION,
-            from,
+            version: writer.version(),
+            from: writer.me(),
             data_capacity,
             arena,
         }
     }
 }
 
-fn address(job: u64, rank: Peer) -> io::Result<SocketAddrUnix> {
+/// Any user can take a free name, so none can be guessed from the others of its job.
+fn address(member: &Identity, rank: Peer) -> io::Result<SocketAddrUnix> {
+    let [unguessable, _]: [u128; 2] = bytemuck::cast(member.seal(rank, b"address"));
     Ok(SocketAddrUnix::new_abstract_name(
-        format!("rmpi/{job:016x}/{}", rank.0).as_bytes(),
+        format!("rmpi/{}/{unguessable:032x}", rank.0).as_bytes(),
     )?)
 }
 
@@ -51,9 +56,9 @@ fn socket() -> io::Result<OwnedFd> {
     )?)
 }
 
-pub fn listen(job: u64, me: Peer) -> io::Result<OwnedFd> {
+pub fn listen(reader: &Identity) -> io::Result<OwnedFd> {
     let listener = socket()?;
-    net::bind(&listener, &address(job, me)?)?;
+    net::bind(&listener, &address(reader, reader.me())?)?;
     net::listen(&listener, i32::MAX)?;
     Ok(listener)
 }
@@ -71,9 +76,9 @@ fn counterpart(socket: &OwnedFd) -> io::Result<Option<i32>> {
 }
 
 /// `WouldBlock` means that the reader's backlog is full.
-pub fn connect(job: u64, to: Peer) -> io::Result<(OwnedFd, Option<i32>)> {
+pub fn connect(writer: &Identity, to: Peer) -> io::Result<(OwnedFd, Option<i32>)> {
     let socket = socket()?;
-    net::connect(&socket, &address(job, to)?)?;
+    net::connect(&socket, &address(writer, to)?)?;
     let process = counterpart(&socket)?;
     Ok((socket, process))
 }
@@ -94,7 +99,14 @@ pub fn accept(listener: &OwnedFd) -> io::Result<Option<(OwnedFd, Option<i32>)>> 
     }
 }
 
-pub fn send_hello(socket: &OwnedFd, hello: Hello, ring: BorrowedFd<'_>) -> io::Result<()> {
+/// `WouldBlock` means that the writer is to connect again later.
+pub fn send_hello(
+    socket: &OwnedFd,
+    writer: &Identity,
+    to: Peer,
+    hello: Hello,
+    ring: BorrowedFd<'_>,
+) -> io::Result<()> {
     let arena = hello.arena.unwrap_or_default();
     let words = [
         hello.version,
@@ -110,23 +122,27 @@ pub fn send_hello(socket: &OwnedFd, hello: Hello, ring: BorrowedFd<'_>) -> io::R
     );
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&files));
-    net::sendmsg(
-        socket,
-        &[IoSlice::new(bytemuck::bytes_of(&words))],
-        &mut control,
-        SendFlags::NOSIGNAL,
-    )?;
-    Ok(())
+    let statement = bytemuck::bytes_of(&words);
+    let seal = writer.seal(to, statement);
+    let bytes = [statement, &seal].map(IoSlice::new);
+    match net::sendmsg(socket, &bytes, &mut control, SendFlags::NOSIGNAL) {
+        Ok(_) => Ok(()),
+        // All of a user's processes together may have only as many files in passage as one may
+        // have open. A reader hangs up on a writer that was slow amid a crowd of silent strangers.
+        Err(Errno::TOOMANYREFS | Errno::PIPE) => Err(io::ErrorKind::WouldBlock.into()),
+        Err(error) => Err(error.into()),
+    }
 }
 
-/// `WouldBlock` if it has not come yet, and `InvalidData` if what came is no hello.
-pub fn receive_hello(socket: &OwnedFd) -> io::Result<(Hello, OwnedFd)> {
+/// `WouldBlock` if it has not come yet, and `InvalidData` if what came is no hello of this job.
+pub fn receive_hello(socket: &OwnedFd, reader: &Identity) -> io::Result<(Hello, OwnedFd)> {
     let (mut words, mut space) = (
         [0u32; 6],
         [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))],
     );
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let bytes = &mut [IoSliceMut::new(bytemuck::bytes_of_mut(&mut words))];
+    let mut seal = [0; PROOF_BYTES];
+    let bytes = &mut [bytemuck::bytes_of_mut(&mut words), &mut seal].map(IoSliceMut::new);
     let received = net::recvmsg(socket, bytes, &mut control, RecvFlags::CMSG_CLOEXEC)?;
     let ring = control.drain().find_map(|message| match message {
         RecvAncillaryMessage::ScmRights(mut files) => files.next(),
@@ -138,8 +154,10 @@ pub fn receive_hello(socket: &OwnedFd) -> io::Result<(Hello, OwnedFd)> {
         descriptor,
         inode,
     });
+    let is_sealed = received.bytes == size_of_val(&words) + PROOF_BYTES
+        && reader.is_sealed(bytemuck::bytes_of(&words), &seal);
     match ring {
-        Some(ring) if received.bytes == size_of_val(&words) => Ok((
+        Some(ring) if is_sealed => Ok((
             Hello {
                 version,
                 from: Peer(from),
@@ -149,7 +167,9 @@ pub fn receive_hello(socket: &OwnedFd) -> io::Result<(Hello, OwnedFd)> {
             ring,
         )),
         // The kernel drops a file for which the process has no room.
-        None if received.flags.contains(ReturnFlags::CTRUNC) => Err(Errno::MFILE.into()),
+        None if is_sealed && received.flags.contains(ReturnFlags::CTRUNC) => {
+            Err(Errno::MFILE.into())
+        }
         _ => Err(io::ErrorKind::InvalidData.into()),
     }
 }

@@ -19,6 +19,8 @@ mod polling;
 mod ring;
 mod segment;
 mod stores;
+#[cfg(all(test, not(loom)))]
+mod strangers;
 
 use std::collections::VecDeque;
 use std::io;
@@ -36,6 +38,7 @@ use rustix::process::{Resource, getrlimit, setrlimit};
 
 use allocation::Arena;
 pub use allocation::{Allocation, OutOfMemory};
+pub use connections::explain;
 use direct::{Key, Location};
 use ends::{Inlet, Outlet};
 pub use hesitation::Hesitation;
@@ -43,6 +46,7 @@ use polling::RECENT_RINGS;
 pub use segment::{Segment, Ticket};
 pub use stores::{STREAMABLE, Store, StoreChoice};
 
+use crate::auth::Identity;
 use crate::{
     Access, Body, Head, Limits, Peer, Region, RemoteKey, Sink, Transfer, Transport, TransportError,
     Urgency,
@@ -53,8 +57,7 @@ const DATA_BYTES_PER_RANK: usize = 2 << 20;
 const DATA_BYTES_PER_RING: (usize, usize) = (32 << 10, 512 << 10);
 
 pub struct Options {
-    pub job: u64,
-    pub me: Peer,
+    pub identity: Identity,
     /// The host of each rank.
     pub hosts: Arc<[u32]>,
     pub single_copy: bool,
@@ -75,7 +78,7 @@ struct Neighbour {
 }
 
 pub struct SharedMemory {
-    job: u64,
+    identity: Identity,
     me: Peer,
     single_copy: bool,
     crowded: bool,
@@ -109,7 +112,7 @@ pub struct SharedMemory {
 impl SharedMemory {
     /// Neighbours can connect as soon as this returns.
     pub fn open(options: Options) -> Result<Self, TransportError> {
-        let me = options.me;
+        let me = options.identity.me();
         Self::listen(options).map_err(|error| {
             TransportError(format!(
                 "{me} cannot set up shared memory: {}",
@@ -120,13 +123,13 @@ impl SharedMemory {
 
     fn listen(
         Options {
-            job,
-            me,
+            identity,
             hosts,
             single_copy,
             crowded,
         }: Options,
     ) -> io::Result<Self> {
+        let me = identity.me();
         let (mut places, mut neighbours) = (vec![0; hosts.len()], Vec::new());
         for peer in (0..hosts.len() as u32)
             .map(Peer)
@@ -148,7 +151,7 @@ impl SharedMemory {
         if single_copy {
             direct::let_siblings_copy();
         }
-        let listener = meeting::listen(job, me)?;
+        let listener = meeting::listen(&identity)?;
         let (service_epoll, wake_epoll) = (
             epoll::create(epoll::CreateFlags::CLOEXEC)?,
             epoll::create(epoll::CreateFlags::CLOEXEC)?,
@@ -158,7 +161,7 @@ impl SharedMemory {
         let share = (DATA_BYTES_PER_RANK / neighbours.len().next_power_of_two())
             .clamp(DATA_BYTES_PER_RING.0, DATA_BYTES_PER_RING.1);
         Ok(Self {
-            job,
+            identity,
             me,
             single_copy,
             crowded,

@@ -52,7 +52,7 @@ const WATCHED_BEFORE: &str = "the epoll has had room for the link before";
 
 /// Listens, and publishes the rank's card. Peers can be reached after the job's next fence.
 pub fn open(job: &'static Job) -> Result<Box<dyn Transport>, TransportError> {
-    let identity = Identity::new(job.id(), job.secret(), Peer(job.rank()), job.size());
+    let identity = Identity::of(job);
     let one_host = job.hosts().iter().all(|&host| host == 0);
     let opened = Tcp::listen(identity, job.settings(), one_host, job).and_then(|(tcp, card)| {
         let published = job.publish(Card::KEY, &card.to_bytes());

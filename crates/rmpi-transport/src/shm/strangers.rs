@@ -1,0 +1,76 @@
+//! Tests of whom a rank lets in at its socket.
+
+use std::os::fd::{AsFd, OwnedFd};
+
+use rustix::net::{SendFlags, send};
+
+use super::meeting::{self, Hello};
+use super::memory::Mapped;
+use super::{Options, SharedMemory};
+use crate::auth::Identity;
+use crate::{Peer, WIRE_VERSION};
+
+const READER: Peer = Peer(1);
+
+fn writer(job: u64, secret: u8) -> Identity {
+    Identity::new(job, &[secret; 32], Peer(0), 2)
+}
+
+/// A reader, and the number of its job, which no other test has.
+fn reader() -> (SharedMemory, u64) {
+    let job = fastrand::u64(..u64::MAX);
+    let options = Options {
+        identity: Identity::new(job, &[1; 32], READER, 2),
+        hosts: [0, 0].into(),
+        single_copy: false,
+        crowded: false,
+    };
+    (SharedMemory::open(options).unwrap(), job)
+}
+
+fn call(job: u64) -> OwnedFd {
+    meeting::connect(&writer(job, 1), READER).unwrap().0
+}
+
+fn greet(socket: &OwnedFd, writer: &Identity) -> std::io::Result<()> {
+    let (_, ring) = Mapped::create(4096).unwrap();
+    let hello = Hello::new(writer, 4096, None);
+    meeting::send_hello(socket, writer, READER, hello, ring.as_fd())
+}
+
+#[test]
+fn junk_a_wrong_secret_and_another_job_are_dropped_and_the_real_writer_is_not() {
+    let (mut reader, job) = reader();
+    let sockets = [(); 4].map(|()| call(job));
+    send(&sockets[0], &[0; 56], SendFlags::NOSIGNAL).unwrap();
+    greet(&sockets[1], &writer(job, 2)).unwrap();
+    greet(&sockets[2], &writer(job + 1, 1)).unwrap();
+    reader.serve_sockets();
+    assert_eq!((reader.inlets.len(), reader.callers.len()), (0, 1));
+
+    greet(&sockets[3], &writer(job, 1)).unwrap();
+    reader.serve_sockets();
+    assert_eq!((reader.inlets.len(), reader.losses.len()), (1, 0));
+}
+
+#[test]
+fn silent_callers_hold_few_files() {
+    let (mut reader, job) = reader();
+    let _crowd = [(); 100].map(|()| call(job));
+    reader.serve_sockets();
+    assert!(reader.callers.len() < 20);
+    greet(&call(job), &writer(job, 1)).unwrap();
+    reader.serve_sockets();
+    assert_eq!(reader.inlets.len(), 1);
+}
+
+#[test]
+fn a_writer_of_another_version_is_refused_naming_both() {
+    let (mut reader, job) = reader();
+    greet(&call(job), &writer(job, 1).of_version(99)).unwrap();
+    reader.serve_sockets();
+    let expected =
+        format!("rank 0 speaks wire version 99 and rank 1 speaks version {WIRE_VERSION}");
+    assert!(reader.losses[0].1.0.starts_with(&expected));
+    assert!(reader.inlets.is_empty());
+}
