@@ -10,6 +10,6 @@ for host in h{1..7}; do ip -n "$host" link set eth0 gso_max_segs 1; done
 hosts=$(echo h{2..7})
 
 echo "== shared memory"
-TOGETHER=1 "$matrix" "${SHM_FAULTS:-rank daemon link loss files}" all "$hosts"
+TOGETHER=1 "$matrix" "${SHM_FAULTS:-rank survival daemon link loss files}" all "$hosts"
 echo "== TCP"
-"$matrix" "${TCP_FAULTS:-rank daemon link traffic loss files}" all "$hosts"
+"$matrix" "${TCP_FAULTS:-rank survival daemon link traffic loss files}" all "$hosts"

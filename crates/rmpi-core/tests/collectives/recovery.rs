@@ -157,9 +157,11 @@ fn a_revocation_ends_receives_and_collectives_in_shared_memory() {
         assert!(world.is_revoked() && !fresh.is_revoked());
         assert_eq!(runtime.block_on(count_heads(&fresh)).unwrap(), 4);
     };
-    for seed in seeds(8) {
+    // On two hosts, rank 3 may hear of it from rank 2 through their memory first.
+    for seed in seeds(60) {
+        let second_host = u32::from(seed >= 8);
         Simulation::new(4, seed)
-            .hosts(vec![0; 4])
+            .hosts(vec![0, 0, second_host, second_host])
             .settings(sharing_at_once())
             .run_blocking(body)
             .unwrap();

@@ -22,8 +22,9 @@ use crate::{Error, ErrorClass, Mode, Tag};
 pub(super) const SETUP_TAG: Tag = Tag(Tag::MAX.0 - 1);
 const WAKE_TAG: Tag = Tag::MAX;
 
-/// The label of a rank on which an earlier stage has failed.
-const SPOILT: u16 = u16::MAX;
+/// The label of a rank on which an earlier stage has failed. [`BEREAVED`] or [`REVOKED`] is added if
+/// that was the cause.
+const SPOILT: u16 = u16::MAX - 2;
 
 /// Why a board was abandoned.
 const BEREAVED: u32 = 1;
@@ -75,8 +76,20 @@ impl<'a> Meeting<'a> {
                 label: (family as u16) << 8 | root as u16,
                 bytes,
             };
+        } else {
+            self.admit_failure();
         }
         Ok(())
+    }
+
+    #[cold]
+    fn admit_failure(&mut self) {
+        let cause = match self.team.call.outcome().map_err(|error| error.class()) {
+            Err(ErrorClass::ProcFailed) => BEREAVED,
+            Err(ErrorClass::Revoked) => REVOKED,
+            _ => 0,
+        };
+        self.notice.label = SPOILT + cause as u16;
     }
 
     /// Enters the next step, once this rank's slot for it is free.
@@ -116,7 +129,7 @@ impl<'a> Meeting<'a> {
     #[inline]
     pub fn heed(&self, rank: usize) -> Outcome {
         let theirs = self.wait(rank, self.board.step)?;
-        if theirs != self.notice || theirs.label == SPOILT {
+        if theirs != self.notice || theirs.label >= SPOILT {
             return Err(self.disagree(rank, theirs));
         }
         Ok(())
@@ -293,6 +306,7 @@ impl<'a> Meeting<'a> {
                 ErrorClass::Count,
                 format!("the collective has failed on rank {name}"),
             ),
+            label if label > SPOILT => abandonment(u32::from(label - SPOILT)),
             label if label != self.notice.label => Error::new(
                 ErrorClass::NotSame,
                 format!("rank {name} called another collective here, or named another root"),
@@ -315,15 +329,18 @@ impl<'a> Meeting<'a> {
 
     #[cold]
     fn fail_as_abandoned(&self) -> Stop {
-        self.team
-            .call
-            .fail(match self.board.hall().abandoned.load(SeqCst) {
-                REVOKED => Error::new(ErrorClass::Revoked, "the communicator has been revoked"),
-                _ => Error::new(
-                    ErrorClass::ProcFailed,
-                    "a rank of the communicator has been lost",
-                ),
-            });
+        let cause = self.board.hall().abandoned.load(SeqCst);
+        self.team.call.fail(abandonment(cause));
         Stop::Failed
+    }
+}
+
+fn abandonment(cause: u32) -> Error {
+    match cause {
+        REVOKED => Error::new(ErrorClass::Revoked, "the communicator has been revoked"),
+        _ => Error::new(
+            ErrorClass::ProcFailed,
+            "a rank of the communicator has been lost",
+        ),
     }
 }
