@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Slow ranks are no fault. Runs on the first of two hosts, and mostly sleeps.
 source "$(dirname "$0")/setup.sh"
+seconds=${PATIENCE_SECONDS:-90}
+MPIEXEC_TIMEOUT=$((seconds + 200))
 
 # Each of these has rank 1 stopped, in the middle of large transfers, for as long as the other job runs.
 stopped=()
@@ -11,8 +13,15 @@ for hosts in h1,h2 h2,h2; do
   stopped+=($!)
 done
 
-prints 'received 42' rmpirun -H h1,h2 ./trial late 90
-echo "a first message reached a rank that made no MPI call for 90 s"
+prints 'received 42' rmpirun -H h1,h2 ./trial late "$seconds"
+echo "a first message reached a rank that made no MPI call for $seconds s"
+
+for hosts in h1,h2 h2,h2; do
+  kill -CONT "$(process_of_rank $hosts.log 1)" || fail "a stopped rank was ended: $(<$hosts.log)"
+done
+# A transfer that resumed wrongly would end its job meanwhile.
+sleep 2
+kill -STOP "$(process_of_rank h1,h2.log 1)" "$(process_of_rank h2,h2.log 1)" || fail "on resuming: $(cat ./*.log)"
 
 for launcher in "${stopped[@]}"; do
   kill -TERM "$launcher" || fail "a stopped rank ended its job: $(cat ./*.log)"
@@ -21,4 +30,4 @@ for launcher in "${stopped[@]}"; do
   [[ $status = 143 ]] || fail "a job with a stopped rank gave status $status: $(cat ./*.log)"
 done
 nothing_is_left "ending jobs with stopped ranks"
-echo "a rank that was stopped for 90 s was no fault"
+echo "a rank that was stopped for $seconds s was no fault"
