@@ -7,9 +7,9 @@ use std::mem::MaybeUninit;
 use std::ptr;
 use std::sync::Arc;
 
-use crate::Datatype;
 use crate::copy::transfer;
 use crate::plan::step;
+use crate::{Builtin, Datatype};
 
 /// How much of a packed stream is staged at a time between two layouts: it stays in the L1 cache.
 pub(crate) const STAGE_BYTES: usize = 8192;
@@ -214,11 +214,22 @@ impl Buffer {
         unsafe { self.unpack_from(offset, bytes.as_ptr(), bytes.len()) }
     }
 
+    /// A shortcut for [`unpack`](Self::unpack) from the start, if this is a buffer of bytes with room.
+    #[inline(always)]
+    pub fn store_whole(&self, bytes: &[u8]) -> bool {
+        let fits = self.datatype.as_builtin() == Some(Builtin::Byte) && bytes.len() <= self.bytes;
+        if fits {
+            // SAFETY: the buffer is that many bytes at its base, and as for `unpack`.
+            unsafe { rmpi_copy::copy(bytes.as_ptr(), self.base, bytes.len()) };
+        }
+        fits
+    }
+
     /// [`pack`](Self::pack) into memory that may be uninitialised or shared.
     ///
     /// # Safety
     /// `out` is writable for `len` bytes, which lie outside this buffer unless it is contiguous.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn pack_to(&self, offset: usize, out: *mut u8, len: usize) {
         self.assert_holds(offset, len);
         // SAFETY: the range is within the buffer, which its maker vouches for, as the caller does for `out`.
@@ -273,7 +284,7 @@ impl Buffer {
     ///
     /// # Panics
     /// If either stream ends sooner.
-    #[inline]
+    #[inline(always)]
     pub fn copy_range_from(&self, offset: usize, source: &Buffer, start: usize, len: usize) {
         self.assert_holds(offset, len);
         source.assert_holds(start, len);
@@ -312,25 +323,12 @@ impl Buffer {
 }
 
 impl Clone for Buffer {
-    #[inline]
+    #[inline(always)]
     fn clone(&self) -> Buffer {
         Buffer {
             datatype: self.datatype.clone(),
             owner: self.owner.clone(),
             ..*self
-        }
-    }
-
-    /// A row of the engine's table is mostly given the type that it had.
-    #[inline(always)]
-    fn clone_from(&mut self, source: &Buffer) {
-        if self.is_plain()
-            && source.is_plain()
-            && self.datatype.as_builtin() == source.datatype.as_builtin()
-        {
-            (self.base, self.count, self.bytes) = (source.base, source.count, source.bytes);
-        } else {
-            *self = source.clone();
         }
     }
 }

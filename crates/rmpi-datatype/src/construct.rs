@@ -146,9 +146,7 @@ fn shape_of(layout: &Layout) -> Result<Shape> {
             stride,
             item,
         } => block(item, 0, *block_len)?.repeated(0, *count, *stride),
-        Layout::Indexed { blocks, item } => blocks.iter().try_fold(Shape::EMPTY, |shape, next| {
-            shape.joined(&block(item, next.displacement, next.count)?)
-        }),
+        Layout::Indexed { blocks, item } => item.shape().placed(blocks),
         Layout::Struct(fields) => fields
             .iter()
             .try_fold(Shape::EMPTY, |shape, next| {

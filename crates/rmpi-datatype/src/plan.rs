@@ -82,9 +82,7 @@ impl Plan {
     /// The layout's size must be known not to overflow.
     pub fn compile(layout: &Layout) -> Plan {
         let block = |item: &Datatype, at: isize, count| {
-            let mut plan = item.plan().clone().repeated(count, item.extent());
-            plan.at = plan.at.wrapping_add(at);
-            plan
+            (item.plan().clone().repeated(count, item.extent())).moved(at)
         };
         match layout {
             Layout::Vector {
@@ -94,7 +92,14 @@ impl Plan {
                 item,
             } => block(item, 0, *block_len).repeated(*count, *stride),
             Layout::Indexed { blocks, item } => {
-                Plan::list(blocks.iter().map(|b| block(item, b.displacement, b.count)))
+                // Neighbours of one length share their loop.
+                let alike = blocks.chunk_by(|a, b| a.count == b.count);
+                Plan::list(alike.flat_map(|blocks| {
+                    let plan = block(item, 0, blocks[0].count);
+                    blocks
+                        .iter()
+                        .map(move |b| plan.clone().moved(b.displacement))
+                }))
             }
             Layout::Struct(fields) => Plan::list(
                 fields
@@ -107,6 +112,11 @@ impl Plan {
 
     pub fn is_one_run(&self) -> bool {
         matches!(self.steps, Steps::Run)
+    }
+
+    fn moved(mut self, by: isize) -> Plan {
+        self.at = self.at.wrapping_add(by);
+        self
     }
 
     fn repeated(self, count: usize, stride: isize) -> Plan {

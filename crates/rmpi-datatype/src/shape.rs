@@ -1,5 +1,6 @@
 //! The size and bounds of a datatype, and MPI's rules for deriving them from those of its parts.
 
+use crate::Block;
 use crate::builtin::{Builtin, Form};
 use crate::error::{DatatypeError, Result};
 
@@ -112,10 +113,14 @@ impl Shape {
         if count == 0 || self.is_blank() {
             return Ok(Shape::EMPTY);
         }
-        let first = displacement as i128;
-        let last = fit(first + (count as i128 - 1) * stride as i128)? as i128;
-        let down = |at: isize| fit(at as i128 + first.min(last));
-        let up = |at: isize| fit(at as i128 + first.max(last));
+        let last = fit(displacement as i128 + (count as i128 - 1) * stride as i128)?;
+        self.spread(displacement.min(last), displacement.max(last), count)
+    }
+
+    /// The shape of `count` copies, of which the outermost lie at `lowest` and `highest`.
+    fn spread(&self, lowest: isize, highest: isize, count: usize) -> Result<Shape> {
+        let down = |at: isize| fit(at as i128 + lowest as i128);
+        let up = |at: isize| fit(at as i128 + highest as i128);
         let mut shape = *self;
         shape.size = self
             .size
@@ -128,6 +133,25 @@ impl Shape {
             shape.true_upper = up(self.true_upper)?;
         }
         shape.checked()
+    }
+
+    /// The shape of these blocks of items. Only the outermost items bear on the bounds.
+    pub fn placed(&self, blocks: &[Block]) -> Result<Shape> {
+        let (mut lowest, mut highest, mut items) = (isize::MAX, isize::MIN, 0_usize);
+        for block in blocks
+            .iter()
+            .filter(|block| block.count > 0 && !self.is_blank())
+        {
+            let first = block.displacement;
+            let last = fit(first as i128 + (block.count as i128 - 1) * self.extent() as i128)?;
+            lowest = lowest.min(first.min(last));
+            highest = highest.max(first.max(last));
+            items = items.saturating_add(block.count);
+        }
+        match items {
+            0 => Ok(Shape::EMPTY),
+            _ => self.spread(lowest, highest, items),
+        }
     }
 
     /// The shape of both type maps together.

@@ -73,8 +73,9 @@ fn bug(panic: Box<dyn Any + Send>) -> Failure {
     Failure::new(mpi::ERR_INTERN, format!("this is a bug in rmpi: {text}"))
 }
 
+/// Hands a failure to its error handler, and returns its code.
 #[cold]
-fn report(call: &Call, owner: Owner, failure: Failure) -> i32 {
+pub fn report(call: &Call, owner: Owner, failure: Failure) -> i32 {
     let code = failure.code();
     let suspects = failure
         .argument()

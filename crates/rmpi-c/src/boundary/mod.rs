@@ -28,7 +28,7 @@ mod values;
 
 pub use callbacks::{AttributeCall, Fortran, Function};
 pub use data::{Address, Blocks, Data};
-pub use enter::{Call, Owner, enter};
+pub use enter::{Call, Owner, enter, report};
 pub use pointers::{Array, Out, Pointer};
 pub use status::{CStatus, Statuses};
 pub use text::OutText;

@@ -75,6 +75,13 @@ impl Pointer {
 /// One value that the call sets, and perhaps reads first.
 pub struct Out<T>(Pointer, PhantomData<fn(T)>);
 
+impl<T> Clone for Out<T> {
+    #[inline]
+    fn clone(&self) -> Out<T> {
+        Out(self.0, PhantomData)
+    }
+}
+
 impl<T> FromC<Pointer> for Out<T> {
     #[inline]
     unsafe fn from_c(pointer: Pointer) -> Result<Out<T>> {

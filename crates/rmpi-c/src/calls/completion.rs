@@ -72,16 +72,25 @@ pub fn wait(request: OutRequest, status: Option<CStatus>) -> Result {
     Request::wait(&request, status)
 }
 
+/// The place is built again for the long way, so that the short one can keep it in registers.
+#[inline(always)]
+fn end(place: &OutRequest, status: Option<CStatus>) -> Result {
+    match Request::wait_express(place, status) {
+        Some(()) => Ok(()),
+        None => Request::wait(&place.clone(), status),
+    }
+}
+
 #[inline]
 pub fn waitall(count: usize, requests: Requests, statuses: Statuses) -> Result {
-    conclude_each(&requests, 0..count, statuses, Request::wait)
+    conclude_each(&requests, 0..count, statuses, end)
 }
 
 pub fn test(request: OutRequest, flag: Out<bool>, status: Option<CStatus>) -> Result {
     let is_done = process::runtime()?.test_all(&[request.get_unless_null()?]);
     flag.set(is_done)?;
     if is_done {
-        Request::wait(&request, status)
+        end(&request, status)
     } else {
         Ok(())
     }
@@ -118,7 +127,7 @@ fn poll_all(
 }
 
 pub fn testall(count: usize, requests: Requests, flag: Out<bool>, statuses: Statuses) -> Result {
-    poll_all(count, &requests, &flag, statuses, Request::wait)
+    poll_all(count, &requests, &flag, statuses, end)
 }
 
 pub fn request_get_status_all(
@@ -151,7 +160,7 @@ pub fn waitany(
     status: Option<CStatus>,
 ) -> Result {
     let found = process::runtime()?.wait_any(&find_all(count, &requests)?);
-    conclude_any(found, &requests, &index, status, Request::wait)
+    conclude_any(found, &requests, &index, status, end)
 }
 
 fn poll_any(
@@ -177,7 +186,7 @@ pub fn testany(
     flag: Out<bool>,
     status: Option<CStatus>,
 ) -> Result {
-    poll_any(count, &requests, &index, &flag, status, Request::wait)
+    poll_any(count, &requests, &index, &flag, status, end)
 }
 
 pub fn request_get_status_any(
@@ -212,14 +221,7 @@ pub fn waitsome(
     statuses: Statuses,
 ) -> Result {
     let found = process::runtime()?.wait_some(&find_all(incount, &requests)?);
-    conclude_some(
-        found,
-        &requests,
-        &outcount,
-        &indices,
-        statuses,
-        Request::wait,
-    )
+    conclude_some(found, &requests, &outcount, &indices, statuses, end)
 }
 
 pub fn testsome(
@@ -230,14 +232,7 @@ pub fn testsome(
     statuses: Statuses,
 ) -> Result {
     let found = process::runtime()?.test_some(&find_all(incount, &requests)?);
-    conclude_some(
-        found,
-        &requests,
-        &outcount,
-        &indices,
-        statuses,
-        Request::wait,
-    )
+    conclude_some(found, &requests, &outcount, &indices, statuses, end)
 }
 
 pub fn request_get_status_some(

@@ -84,7 +84,7 @@ pub fn finalize() -> Result {
     buffered::buffer_flush()?;
     world.finalized.store(true, Ordering::Release);
     for constant in [mpi::COMM_SELF, mpi::COMM_WORLD] {
-        Comm::find(Handle::of(constant)).and_then(|comm| comm.take_part(|_| ()));
+        Comm::named(Handle::of(constant), "comm")?.retire();
     }
     process::leave()
 }

@@ -72,8 +72,6 @@ impl Kind {
 impl Handle {
     const MADE: u32 = 0b11 << 30;
     const INDEX_BITS: u32 = 26;
-    /// Indexes below this belong to predefined handles.
-    const FIRST_INDEX: u32 = 256;
 
     /// From a handle or an `int` as C passed it. Any other 64 bits become a handle of nothing.
     #[inline]

@@ -5,7 +5,6 @@
 //! [`free`](Ref::free). Whatever keeps an object for longer holds an [`Owned`].
 #![allow(unsafe_code)]
 
-use std::marker::PhantomData;
 use std::ops::Deref;
 use std::sync::atomic::Ordering;
 
@@ -75,16 +74,16 @@ impl<T: Object> Ref<T> {
     /// kind do not overlap.
     pub fn predefine(constant: Constant, value: T) {
         let handle = Handle::of(constant);
-        if !constant.is(Constant::ABSENT) && T::table().find(handle).is_none() {
+        if !constant.is(Constant::ABSENT) && T::table().find(T::KIND, handle).is_none() {
             // SAFETY: the handle is predefined and was not filled before.
-            unsafe { T::table().fill(handle, || value) };
+            unsafe { T::table().predefined_place(handle).fill(handle, || value) };
         }
     }
 
     #[inline(always)]
     pub fn find(handle: Handle) -> Option<Ref<T>> {
         T::table()
-            .find(handle)
+            .find(T::KIND, handle)
             .map(Ref)
             .or_else(|| Ref::find_predefined(handle))
     }
@@ -92,13 +91,13 @@ impl<T: Object> Ref<T> {
     /// Like [`find`](Self::find), but blind to predefined objects until that has made them.
     #[inline(always)]
     pub fn find_existing(handle: Handle) -> Option<Ref<T>> {
-        T::table().find(handle).map(Ref)
+        T::table().find(T::KIND, handle).map(Ref)
     }
 
     #[cold]
     fn find_predefined(handle: Handle) -> Option<Ref<T>> {
         T::predefine();
-        T::table().find(handle).map(Ref)
+        T::table().find(T::KIND, handle).map(Ref)
     }
 
     /// Like [`find`](Self::find), with an error that names the argument.
@@ -146,18 +145,28 @@ impl<T: Object> Ref<T> {
         Ok(())
     }
 
-    /// Frees the handle and returns what `salvage` takes from the object, unless something else refers
-    /// to it. It costs no atomic read-modify-write, and the object does not move.
     #[inline(always)]
-    pub fn take_part<R>(self, salvage: impl FnOnce(&mut T) -> R) -> Option<R> {
-        if self.0.references.load(Ordering::Acquire) != 1 || !self.is_last_given() {
-            return None;
-        }
-        let handle = self.handle();
+    fn is_only_reference(self) -> bool {
+        self.0.references.load(Ordering::Acquire) == 1 && self.is_last_given()
+    }
+
+    /// Frees the handle if nothing else refers to the object and `drain` gives something. That must
+    /// leave nothing to drop. It costs no atomic read-modify-write, and the object does not move.
+    #[inline(always)]
+    pub fn free_if<R>(self, drain: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
+        let handle = Some(self.handle()).filter(|_| self.is_only_reference())?;
         // SAFETY: the only reference is the program's, which it is giving up.
-        let salvaged = unsafe { self.0.vacate_in_place(salvage) };
-        T::table().recycle(T::KIND, handle);
-        Some(salvaged)
+        let drained = unsafe { self.0.vacate_if(drain) }?;
+        T::table().recycle(T::KIND, handle, self.0);
+        Some(drained)
+    }
+
+    /// Ends a predefined object, unless something still refers to it.
+    pub fn retire(self) {
+        if self.is_only_reference() {
+            // SAFETY: nothing else refers to it.
+            drop(unsafe { self.remove() });
+        }
     }
 
     /// # Safety
@@ -167,7 +176,7 @@ impl<T: Object> Ref<T> {
         let handle = self.handle();
         // SAFETY: the caller's promise.
         let value = unsafe { self.0.vacate() };
-        T::table().recycle(T::KIND, handle);
+        T::table().recycle(T::KIND, handle, self.0);
         value
     }
 }
@@ -216,12 +225,13 @@ impl<T: Object> Drop for Owned<T> {
 }
 
 /// A handle for an object that does not exist yet.
-pub struct Reserved<T: Object>(Handle, PhantomData<T>);
+pub struct Reserved<T: Object>(Handle, &'static Slot<T>);
 
 impl<T: Object> Reserved<T> {
     #[inline(always)]
     pub fn new() -> Result<Reserved<T>> {
-        Ok(Reserved(T::table().reserve(T::KIND)?, PhantomData))
+        let (handle, slot) = T::table().reserve(T::KIND)?;
+        Ok(Reserved(handle, slot))
     }
 
     #[inline(always)]
@@ -232,15 +242,17 @@ impl<T: Object> Reserved<T> {
     /// Builds the object where it will live.
     #[inline(always)]
     pub fn fill_with(self, value: impl FnOnce() -> T) -> Ref<T> {
-        let handle = std::mem::ManuallyDrop::new(self).0;
+        let Reserved(handle, slot) = *std::mem::ManuallyDrop::new(self);
         // SAFETY: the reservation was ours, and this uses it up.
-        Ref(unsafe { T::table().fill(handle, value) })
+        unsafe { slot.fill(handle, value) };
+        Ref(slot)
     }
 }
 
 impl<T: Object> Drop for Reserved<T> {
+    #[inline(always)]
     fn drop(&mut self) {
-        T::table().recycle(T::KIND, self.0);
+        T::table().recycle(T::KIND, self.0, self.1);
     }
 }
 

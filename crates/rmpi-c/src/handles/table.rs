@@ -1,36 +1,43 @@
 //! Where the objects of one kind live. Finding one takes no lock, and objects never move.
+//!
+//! An empty table is all zeros, so it takes memory only as it fills.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
 use super::{Handle, Kind};
 use crate::failure::{Failure, Result};
 use crate::mpi;
 use crate::process::{is_threaded, lock};
 
-/// The first chunk holds the predefined objects, and each later one as many as all before it.
-const CHUNKS: usize = (Handle::INDEX_BITS - Handle::FIRST_INDEX.ilog2() + 1) as usize;
-/// No handle has these bits, since no kind has the number 0.
-const VACANT: u32 = Handle::MADE;
+const PREDEFINED: usize = 256;
+/// So many of the program's objects lie in the table itself, where one comparison finds them.
+const FIRST: usize = 4096;
+/// Each later chunk holds as many as all before it.
+const CHUNKS: usize = (Handle::INDEX_BITS - FIRST.ilog2()) as usize;
+const FILLED: u64 = 1 << 32;
 
 pub struct Table<T> {
-    chunks: [OnceLock<Box<[Slot<T>]>>; CHUNKS],
+    predefined: [Slot<T>; PREDEFINED],
+    first: [Slot<T>; FIRST],
+    later: [AtomicPtr<Slot<T>>; CHUNKS],
     /// Reached only through [`Table::with_vacancies`].
     vacancies: UnsafeCell<Vacancies>,
     vacancies_lock: Mutex<()>,
 }
 
 struct Vacancies {
-    freed: Vec<u32>,
+    /// The handle that was recycled last, or zero. Its slot's `given` names the one before.
+    latest: u32,
     next_unused: u32,
 }
 
 pub(super) struct Slot<T> {
-    /// The object's handle while `value` is initialised, and otherwise [`VACANT`].
-    handle: AtomicU32,
+    /// The object's handle and [`FILLED`] while `value` is initialised, and otherwise zero.
+    label: AtomicU64,
     /// How many copies of the handle the program has yet to free.
     pub given: AtomicU32,
     /// Those, and the library's own references.
@@ -44,78 +51,107 @@ unsafe impl<T: Send + Sync> Sync for Table<T> {}
 // SAFETY: as above.
 unsafe impl<T: Send + Sync> Sync for Slot<T> {}
 
-#[inline]
-fn position(index: u32) -> (usize, usize) {
-    if index < 2 * Handle::FIRST_INDEX {
-        return (
-            (index / Handle::FIRST_INDEX) as usize,
-            (index % Handle::FIRST_INDEX) as usize,
-        );
-    }
+/// The chunk that holds an index from [`FIRST`] on, and the place in it.
+fn position(index: usize) -> (usize, usize) {
     let magnitude = index.ilog2();
-    let chunk = magnitude + 1 - Handle::FIRST_INDEX.ilog2();
-    let start = 1 << magnitude;
-    (chunk as usize, (index - start) as usize)
+    (
+        (magnitude - FIRST.ilog2()) as usize,
+        index - (1 << magnitude),
+    )
 }
 
 impl<T> Table<T> {
     pub const fn new() -> Table<T> {
-        let vacancies = Vacancies {
-            freed: Vec::new(),
-            next_unused: Handle::FIRST_INDEX,
-        };
         Table {
-            chunks: [const { OnceLock::new() }; CHUNKS],
-            vacancies: UnsafeCell::new(vacancies),
+            predefined: [const { Slot::vacant() }; PREDEFINED],
+            first: [const { Slot::vacant() }; FIRST],
+            later: [const { AtomicPtr::new(std::ptr::null_mut()) }; CHUNKS],
+            vacancies: UnsafeCell::new(Vacancies {
+                latest: 0,
+                next_unused: 0,
+            }),
             vacancies_lock: Mutex::new(()),
         }
     }
 
     #[inline(always)]
-    pub(super) fn find(&self, handle: Handle) -> Option<&Slot<T>> {
-        let (chunk, offset) = position(handle.index());
-        let slot = self.chunks[chunk].get()?.get(offset)?;
-        (slot.handle.load(Ordering::Acquire) == handle.0 && handle.0 != VACANT).then_some(slot)
+    pub(super) fn find(&self, kind: Kind, handle: Handle) -> Option<&Slot<T>> {
+        let predefined = &self.predefined[handle.0 as usize % PREDEFINED];
+        if kind != Kind::Request && predefined.holds(handle) {
+            return Some(predefined);
+        }
+        let made = &self.first[handle.0 as usize % FIRST];
+        if made.holds(handle) {
+            return Some(made);
+        }
+        self.search(handle)
+    }
+
+    #[cold]
+    fn search(&self, handle: Handle) -> Option<&Slot<T>> {
+        self.place_of(handle).filter(|slot| slot.holds(handle))
+    }
+
+    /// Where the object of this handle would lie. `None` if its chunk has not been made.
+    #[inline(always)]
+    fn place_of(&self, handle: Handle) -> Option<&Slot<T>> {
+        let index = handle.index() as usize;
+        if handle.is_predefined() {
+            return self.predefined.get(index);
+        }
+        self.first.get(index).or_else(|| self.later_place(index))
+    }
+
+    #[cold]
+    fn later_place(&self, index: usize) -> Option<&Slot<T>> {
+        let (chunk, offset) = position(index);
+        let slots = self.later[chunk].load(Ordering::Acquire);
+        // SAFETY: a chunk is never freed, and is longer than any offset that `position` gives for it.
+        (!slots.is_null()).then(|| unsafe { &*slots.add(offset) })
     }
 
     /// A handle that names nothing yet, and that nobody else gets until it is recycled.
     #[inline(always)]
-    pub(super) fn reserve(&self, kind: Kind) -> Result<Handle> {
-        let index = self.with_vacancies(kind, |vacancies| {
-            vacancies.freed.pop().or_else(|| {
-                let index = vacancies.next_unused;
-                (index >> Handle::INDEX_BITS == 0).then(|| vacancies.next_unused += 1)?;
-                Some(index)
-            })
+    pub(super) fn reserve(&self, kind: Kind) -> Result<(Handle, &Slot<T>)> {
+        let reserved = self.with_vacancies(kind, |vacancies| {
+            if vacancies.latest == 0 {
+                return self.grow(kind, vacancies);
+            }
+            let handle = Handle::made(kind, Handle(vacancies.latest).index());
+            let slot = self.place_of(handle)?;
+            vacancies.latest = slot.given.load(Ordering::Relaxed);
+            Some((handle, slot))
         });
-        index.map(|index| Handle::made(kind, index)).ok_or_else(|| {
-            let text = "2^26 handles of this kind exist, which is the limit; free some";
-            Failure::new(mpi::ERR_NO_MEM, text)
-        })
+        reserved.ok_or_else(exhausted)
     }
 
+    #[cold]
+    fn grow(&self, kind: Kind, vacancies: &mut Vacancies) -> Option<(Handle, &Slot<T>)> {
+        let index = Some(vacancies.next_unused).filter(|index| index >> Handle::INDEX_BITS == 0)?;
+        vacancies.next_unused += 1;
+        if index as usize >= FIRST && index.is_power_of_two() {
+            let slots: Box<[Slot<T>]> = (0..index).map(|_| Slot::vacant()).collect();
+            let chunk = &self.later[position(index as usize).0];
+            chunk.store(Box::into_raw(slots).cast(), Ordering::Release);
+        }
+        let handle = Handle::made(kind, index);
+        Some((handle, self.place_of(handle)?))
+    }
+
+    /// `slot` is the handle's, and vacant.
     #[inline(always)]
-    pub(super) fn recycle(&self, kind: Kind, handle: Handle) {
+    pub(super) fn recycle(&self, kind: Kind, handle: Handle, slot: &Slot<T>) {
         if !handle.is_predefined() {
-            self.with_vacancies(kind, |vacancies| vacancies.freed.push(handle.index()));
+            self.with_vacancies(kind, |vacancies| {
+                slot.given.store(vacancies.latest, Ordering::Relaxed);
+                vacancies.latest = handle.0;
+            });
         }
     }
 
-    /// # Safety
-    /// The handle is reserved by the caller, or predefined and filled only this once.
-    #[inline(always)]
-    pub(super) unsafe fn fill(&self, handle: Handle, value: impl FnOnce() -> T) -> &Slot<T> {
-        let (chunk, offset) = position(handle.index());
-        let length = Handle::FIRST_INDEX << chunk.saturating_sub(1);
-        let slots =
-            self.chunks[chunk].get_or_init(|| (0..length).map(|_| Slot::vacant()).collect());
-        let slot = &slots[offset];
-        // SAFETY: the slot is vacant, so nobody reads it, and it is the caller's to write.
-        unsafe { (*slot.value.get()).write(value()) };
-        slot.given.store(1, Ordering::Relaxed);
-        slot.references.store(1, Ordering::Relaxed);
-        slot.handle.store(handle.0, Ordering::Release);
-        slot
+    /// Where to put a predefined object.
+    pub(super) fn predefined_place(&self, handle: Handle) -> &Slot<T> {
+        &self.predefined[handle.index() as usize]
     }
 
     #[inline(always)]
@@ -127,19 +163,42 @@ impl<T> Table<T> {
     }
 }
 
+#[cold]
+fn exhausted() -> Failure {
+    let text = "2^26 handles of this kind exist, which is the limit; free some";
+    Failure::new(mpi::ERR_NO_MEM, text)
+}
+
 impl<T> Slot<T> {
-    fn vacant() -> Slot<T> {
+    const fn vacant() -> Slot<T> {
         Slot {
-            handle: AtomicU32::new(VACANT),
+            label: AtomicU64::new(0),
             given: AtomicU32::new(0),
             references: AtomicU32::new(0),
             value: UnsafeCell::new(MaybeUninit::uninit()),
         }
     }
 
+    #[inline(always)]
+    fn holds(&self, handle: Handle) -> bool {
+        self.label.load(Ordering::Acquire) == FILLED | u64::from(handle.0)
+    }
+
     #[inline]
     pub fn handle(&self) -> Handle {
-        Handle(self.handle.load(Ordering::Relaxed))
+        Handle(self.label.load(Ordering::Relaxed) as u32)
+    }
+
+    /// # Safety
+    /// This is the handle's slot, which the caller has reserved, or which is predefined and vacant.
+    #[inline(always)]
+    pub unsafe fn fill(&self, handle: Handle, value: impl FnOnce() -> T) {
+        // SAFETY: the slot is vacant, so nobody reads it, and it is the caller's to write.
+        unsafe { (*self.value.get()).write(value()) };
+        self.given.store(1, Ordering::Relaxed);
+        self.references.store(1, Ordering::Relaxed);
+        self.label
+            .store(FILLED | u64::from(handle.0), Ordering::Release);
     }
 
     /// # Safety
@@ -150,24 +209,23 @@ impl<T> Slot<T> {
         unsafe { (*self.value.get()).assume_init_ref() }
     }
 
+    /// Vacates the slot if `drain` gives something. The value is then forgotten, not dropped.
+    ///
     /// # Safety
     /// The slot is filled, and nobody else uses its value.
     #[inline(always)]
-    pub unsafe fn vacate_in_place<R>(&self, salvage: impl FnOnce(&mut T) -> R) -> R {
-        self.handle.store(VACANT, Ordering::Relaxed);
+    pub unsafe fn vacate_if<R>(&self, drain: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
         // SAFETY: the caller's promise.
-        unsafe {
-            let salvaged = salvage((*self.value.get()).assume_init_mut());
-            (*self.value.get()).assume_init_drop();
-            salvaged
-        }
+        let drained = drain(unsafe { (*self.value.get()).assume_init_mut() })?;
+        self.label.store(0, Ordering::Relaxed);
+        Some(drained)
     }
 
     /// # Safety
     /// The slot is filled, and nobody else uses its value.
     #[inline]
     pub unsafe fn vacate(&self) -> T {
-        self.handle.store(VACANT, Ordering::Relaxed);
+        self.label.store(0, Ordering::Relaxed);
         // SAFETY: the caller's promise.
         unsafe { (*self.value.get()).assume_init_read() }
     }
@@ -178,12 +236,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn chunks_cover_every_index_once() {
-        assert_eq!(position(0), (0, 0));
-        assert_eq!(position(255), (0, 255));
-        assert_eq!(position(256), (1, 0));
-        assert_eq!(position(511), (1, 255));
-        assert_eq!(position(512), (2, 0));
+    fn handles_in_every_chunk_are_distinct_and_are_used_again() {
+        static TABLE: Table<usize> = Table::new();
+        let make = |number| {
+            let (handle, slot) = TABLE.reserve(Kind::Info).unwrap();
+            // SAFETY: it has just been reserved.
+            unsafe { slot.fill(handle, || number) };
+            handle
+        };
+        let handles: Vec<Handle> = (0..5 * FIRST).map(make).collect();
+        for (number, &handle) in handles.iter().enumerate() {
+            let slot = TABLE.find(Kind::Info, handle).unwrap();
+            // SAFETY: it is filled, and only this thread knows it.
+            assert_eq!(unsafe { slot.vacate() }, number);
+            TABLE.recycle(Kind::Info, handle, slot);
+            assert!(TABLE.find(Kind::Info, handle).is_none());
+        }
+        assert!((0..5 * FIRST).map(make).eq(handles.into_iter().rev()));
+        assert!(
+            TABLE
+                .find(Kind::Info, Handle::made(Kind::Info, 1 << 25))
+                .is_none()
+        );
         assert_eq!(position((1 << 26) - 1), (CHUNKS - 1, (1 << 25) - 1));
     }
 }

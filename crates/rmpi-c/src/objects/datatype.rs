@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rmpi_datatype::Datatype;
+use rmpi_datatype::{Builtin, Datatype};
 
 use super::{Attributes, HasAttributes, Name, predefined_types};
 use crate::failure::{Result, refuse};
@@ -11,8 +11,8 @@ use crate::{Constant, mpi};
 
 pub struct Type {
     pub layout: Datatype,
-    /// The size of a predefined type whose items are just their bytes.
-    pub plain_size: Option<u32>,
+    /// For a predefined type whose items are just their bytes: that type, and its size.
+    pub plain: Option<(Builtin, u32)>,
     is_committed: AtomicBool,
     pub recipe: Recipe,
     pub name: Name,
@@ -48,7 +48,9 @@ impl Type {
             && layout.is_contiguous(2)
             && layout.true_lower_bound() == 0;
         let made = Type {
-            plain_size: is_plain.then(|| layout.size() as u32),
+            plain: layout
+                .as_builtin()
+                .zip(is_plain.then(|| layout.size() as u32)),
             layout,
             is_committed: AtomicBool::new(false),
             recipe,

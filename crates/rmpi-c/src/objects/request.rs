@@ -44,9 +44,10 @@ impl Request {
         );
     }
 
-    #[inline]
-    pub fn sent() -> Handle {
-        Handle::of(SENT)
+    /// Gives the program a handle to a send that has ended.
+    #[inline(always)]
+    pub fn create_sent(place: &Out<Ref<Request>>) -> Result {
+        place.set_handle(Handle::of(SENT))
     }
 
     /// Gives the program a handle to a send that was started on `owner`.
@@ -57,7 +58,7 @@ impl Request {
         owner: Ref<T>,
     ) -> Result {
         match send.is_spent() {
-            true => place.set_handle(Request::sent()),
+            true => Request::create_sent(place),
             false => place.create(Request::once(send, owner)),
         }
     }
@@ -121,42 +122,58 @@ impl Request {
         report(outcome, status).map_err(|failure| failure.raised_on(self.owner))
     }
 
-    /// Waits for the request at `place` and ends it; a persistent one becomes inactive.
+    /// A shortcut for [`Request::wait`], which takes a plain operation that has succeeded or is about to.
     #[inline(always)]
+    pub fn wait_express(place: &Out<Ref<Request>>, status: Option<CStatus>) -> Option<()> {
+        let ended = match place.handle() {
+            sent if sent.is(SENT) => (!process::started()?.holds_output()).then_some(Status::EMPTY),
+            handle => Request::free_if(
+                Ref::find_existing(handle)?,
+                #[inline(always)]
+                |it| it.take_express(),
+            ),
+        }?;
+        status.inspect(|status| status.set(ended));
+        place.set_null().ok()
+    }
+
+    /// Waits for the request at `place` and ends it; a persistent one becomes inactive.
+    #[inline(never)]
     pub fn wait(place: &Out<Ref<Request>>, status: Option<CStatus>) -> Result {
+        let spent = rmpi_core::Request::finished(process::runtime()?, Ok(Status::EMPTY));
         if place.handle().is(SENT) {
             place.set_null()?;
-            let send = rmpi_core::Request::finished(process::runtime()?, Ok(Status::EMPTY));
-            return report(Some(send.wait()), status);
+            return report(Some(spent.wait()), status);
         }
         let Some(request) = place.get_unless_null()? else {
             return report(None, status);
         };
-        // Where another thread may cancel it, it must stay in its table during the wait.
-        if matches!(request.kind, RequestKind::Once(_))
-            && !is_threaded()
-            && let Some(Some((mut operation, owner))) = request.take_part(Request::take_operation)
-        {
-            place.set_null()?;
-            let Some(ended) = operation.take_express() else {
-                return wait_in_full(operation, owner, status);
-            };
-            status.inspect(|status| status.set(ended));
-            return Ok(());
+        let owner = request.owner;
+        match Request::free_if(request, |it| Some(std::mem::replace(it, spent))) {
+            Some(operation) => {
+                place.set_null()?;
+                report(Some(operation.wait()), status).map_err(|failure| failure.raised_on(owner))
+            }
+            None => Request::wait_in_place(request, place, status),
         }
-        Request::wait_in_place(request, place, status)
     }
 
+    /// Frees a request of one operation, if `spend` gives something and leaves the operation spent.
+    /// Where another thread may cancel it, it must stay in its table.
     #[inline(always)]
-    fn take_operation(&mut self) -> Option<(rmpi_core::Request, Owner)> {
-        let RequestKind::Once(operation) = &mut self.kind else {
-            return None;
-        };
-        let spent = rmpi_core::Request::finished(operation.runtime(), Ok(Status::EMPTY));
-        Some((std::mem::replace(operation, spent), self.owner))
+    fn free_if<R>(
+        request: Ref<Request>,
+        spend: impl FnOnce(&mut rmpi_core::Request) -> Option<R>,
+    ) -> Option<R> {
+        Some(request).filter(|_| !is_threaded())?.free_if(
+            #[inline(always)]
+            |request| match &mut request.kind {
+                RequestKind::Once(operation) => spend(operation),
+                _ => None,
+            },
+        )
     }
 
-    #[inline(never)]
     fn wait_in_place(
         request: Ref<Request>,
         place: &Out<Ref<Request>>,
@@ -177,11 +194,6 @@ impl Request {
         };
         reported.map_err(|failure| failure.raised_on(owner))
     }
-}
-
-#[inline(never)]
-fn wait_in_full(operation: rmpi_core::Request, owner: Owner, status: Option<CStatus>) -> Result {
-    report(Some(operation.wait()), status).map_err(|failure| failure.raised_on(owner))
 }
 
 /// Stores an outcome in a status. `None` is that of a null or inactive request.

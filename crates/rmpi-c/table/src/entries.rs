@@ -53,36 +53,26 @@ fn entry(call: &Call, implementation: Option<&String>) -> String {
     let full = format!(
         "#[inline(never)] {head} -> i32 {{ unsafe {{ enter({description}, {owner}, || {body}) }} }}\n"
     );
-    match call.name.as_str() {
-        "MPI_Send" | "MPI_Recv" | "MPI_Isend" | "MPI_Irecv" => {
-            with_express(call, &head, &full, &names)
-        }
-        _ => full,
+    if !call.express {
+        return full;
     }
-}
-
-/// An entry that tries `boundary::express` before the full one, which it holds within.
-fn with_express(call: &Call, head: &str, full: &str, names: &[&str]) -> String {
-    let fields = ["buffer", "count", "datatype", "rank", "tag", "comm"];
-    let message: String = fields
-        .iter()
-        .zip(names)
-        .map(|(field, name)| format!("{field}: {name}, "))
-        .collect();
-    let (express, rest) = (&call.implementation, names[fields.len()..].join(", "));
-    let attempt = format!("express::{express}(express::Message {{ {message} }}, {rest})");
-    let fallback = format!("{}(large, {})", call.entry(), names.join(", "));
+    // The entry holds the full one within, and tries the shortcut first.
+    let named = (call.extra == Extra::Blocking).then(|| description.clone());
+    let raw = call.arguments.iter().map(|parts| raw_argument(parts));
+    let arguments = named.into_iter().chain(raw).collect::<Vec<_>>().join(", ");
+    let (express, entry) = (&call.implementation, call.entry());
+    let large = if takes_large(call) { "large, " } else { "" };
     format!(
-        "#[inline] {head} -> i32 {{ use crate::boundary::express; {full} \
-         unsafe {{ if {attempt} {{ 0 }} else {{ {fallback} }} }} }}\n"
+        "#[inline(always)] {head} -> i32 {{ use crate::boundary::{{express, report}}; {full} unsafe {{ \
+         match express::without_unwinding(#[inline(always)] || express::{express}({arguments})) {{ \
+         Some(Ok(())) => 0, Some(Err(failure)) => report({description}, {owner}, failure), \
+         None => {entry}({large}{}) }} }} }}\n",
+        names.join(", ")
     )
 }
 
 fn arguments(call: &Call) -> Vec<String> {
-    let convert = |parts: &[Parameter]| {
-        let raw: Vec<String> = parts.iter().map(raw).collect();
-        format!("FromC::from_c(({}))?", raw.join(", "))
-    };
+    let convert = |parts: &[Parameter]| format!("FromC::from_c({})?", raw_argument(parts));
     let mut arguments: Vec<String> = call.arguments.iter().map(|parts| convert(parts)).collect();
     let parameters = call.parameters();
     let from_end = |back: usize| convert(&parameters[parameters.len() - back..][..1]);
@@ -98,6 +88,10 @@ fn arguments(call: &Call) -> Vec<String> {
         )),
     });
     arguments
+}
+
+fn raw_argument(parts: &[Parameter]) -> String {
+    format!("({})", parts.iter().map(raw).collect::<Vec<_>>().join(", "))
 }
 
 fn raw(parameter: &Parameter) -> String {

@@ -9,7 +9,7 @@ use super::Collective::{self, *};
 use super::blocks::Blocks;
 use crate::{Comm, Error, ErrorClass, Rank, Result};
 
-#[inline]
+#[inline(always)]
 pub(super) fn check(comm: &Comm, collective: &Collective) -> Result<()> {
     let role = match collective.root() {
         Some(root) => Role::of(comm, root)?,
@@ -115,7 +115,7 @@ enum Role {
 }
 
 impl Role {
-    #[inline]
+    #[inline(always)]
     fn of(comm: &Comm, root: Rank) -> Result<Role> {
         let size = comm.peer_group().size();
         match (comm.is_inter(), root) {
@@ -170,7 +170,7 @@ impl Check<'_> {
     }
 
     /// The vector to reduce must hold `count` items of the result's type.
-    #[inline]
+    #[inline(always)]
     fn reduction(&self, send: &Option<Buffer>, recv: &Buffer, op: &Op, count: usize) -> Result<()> {
         defined(op, recv)?;
         holds(send.as_ref().unwrap_or(recv), count)?;
@@ -207,12 +207,12 @@ fn only_root_in_place() -> Error {
     )
 }
 
-#[inline]
+#[inline(always)]
 fn defined(op: &Op, buffer: &Buffer) -> Result<()> {
     (op.check(buffer.datatype())).map_err(|why| Error::new(ErrorClass::Op, why.to_string()))
 }
 
-#[inline]
+#[inline(always)]
 fn holds(buffer: &Buffer, count: usize) -> Result<()> {
     if buffer.count() == count {
         return Ok(());
@@ -224,7 +224,7 @@ fn holds(buffer: &Buffer, count: usize) -> Result<()> {
     Err(Error::new(ErrorClass::Count, message))
 }
 
-#[inline]
+#[inline(always)]
 fn apart(send: &Buffer, recv: &Buffer) -> Result<()> {
     let start = send
         .contiguous()
@@ -236,7 +236,7 @@ fn apart(send: &Buffer, recv: &Buffer) -> Result<()> {
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 fn whole(buffer: &Buffer, parts: usize) -> Result<Blocks<'_>> {
     if parts > 0 && !buffer.count().is_multiple_of(parts) {
         let message = format!(

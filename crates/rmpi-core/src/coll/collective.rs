@@ -139,7 +139,7 @@ impl Collective {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn root(&self) -> Option<Rank> {
         match self {
             Self::Broadcast { root, .. }

@@ -11,19 +11,33 @@ use crate::{Comm, Error, ErrorClass, Request, Result, Status, Tag};
 
 impl Comm {
     /// Runs a collective to its end. The other ranks must use this form too.
+    #[inline(never)]
     pub fn run(&self, collective: &Collective) -> Result<()> {
+        self.run_inline(collective)
+    }
+
+    /// [`Comm::run`], compiled anew for a caller that knows which collective it has.
+    #[inline(always)]
+    pub fn run_inline(&self, collective: &Collective) -> Result<()> {
         self.admit(collective)?;
         let tag = self.venue().next_tag();
-        if let Some(agreement) = self.agreement(collective, tag) {
-            self.runtime().block_on(agreement.reach());
+        if self.runtime().settings().check {
+            self.compare_calls(collective, tag);
         }
         let call = self.venue().call(tag);
         let venue = self.venue();
         let is_on_one_host = !self.is_inter() && venue.hosts().is_one();
-        if !(is_on_one_host && venue.area.run(&venue.everyone(&call), collective)) {
+        if !(is_on_one_host && venue.area.run_inline(&venue.everyone(&call), collective)) {
             self.run_with_messages(&call, collective);
         }
         call.outcome()
+    }
+
+    #[cold]
+    fn compare_calls(&self, collective: &Collective, tag: Tag) {
+        if let Some(agreement) = self.agreement(collective, tag) {
+            self.runtime().block_on(agreement.reach());
+        }
     }
 
     #[inline(never)]
@@ -75,7 +89,7 @@ impl Comm {
     }
 
     /// A collective that is refused takes no place in the order.
-    #[inline]
+    #[inline(always)]
     fn admit(&self, collective: &Collective) -> Result<()> {
         self.venue().check_usable()?;
         check(self, collective)

@@ -73,7 +73,7 @@ impl Venue {
     }
 
     /// Takes the next place in the order of collectives, which is the same on every rank.
-    #[inline]
+    #[inline(always)]
     pub fn next_tag(&self) -> Tag {
         // A rank's threads must order their collectives on one communicator themselves.
         let called = self.called.load(Relaxed);
@@ -112,12 +112,12 @@ impl Venue {
     }
 
     /// Fails once the communicator has been revoked, or with `keep_going` has lost a member.
-    #[inline]
+    #[inline(always)]
     pub fn check_usable(&self) -> Result<()> {
         self.runtime.check_context(self.channel.context())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn call(&self, tag: Tag) -> CollectiveCall<'_> {
         CollectiveCall::new(&self.channel, tag)
     }
@@ -140,7 +140,7 @@ impl Venue {
         self.remote.clone()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn everyone<'a>(&self, call: &'a CollectiveCall<'_>) -> Team<'a> {
         call.span(0..self.members.len(), self.place)
     }
@@ -153,7 +153,7 @@ impl Venue {
         call.span(self.remote_places(), 0)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn hosts(&self) -> &Hosts {
         self.hosts
             .get_or_init(|| Hosts::new(self.runtime, &self.members, self.place))

@@ -47,8 +47,10 @@ impl Sink for Protocol {
             Some(key) if first.len() == len => match self.posted.take(key) {
                 Some(receive) => {
                     let buffer = &self.operations[receive].buffer;
-                    store(buffer, 0, first);
-                    self.finish(receive, outcome(key, len, buffer));
+                    match buffer.store_whole(first) {
+                        true => self.finish(receive, Ok(key.status(len))),
+                        false => self.store_and_finish(receive, key, first),
+                    }
                     self.satisfied = self.posted.is_empty();
                 }
                 None => self.keep_early(
@@ -122,6 +124,13 @@ impl Sink for Protocol {
 }
 
 impl Protocol {
+    #[inline(never)]
+    fn store_and_finish(&mut self, receive: OperationId, key: Key, message: &[u8]) {
+        let buffer = &self.operations[receive].buffer;
+        store(buffer, 0, message);
+        self.finish(receive, outcome(key, message.len(), buffer));
+    }
+
     #[inline(never)]
     fn uncommon_frame(&mut self, from: Peer, head: Head, len: usize, first: &[u8]) {
         if Frame::parse(head)

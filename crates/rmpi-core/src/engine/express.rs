@@ -14,10 +14,13 @@ use crate::Status;
 
 impl Engine {
     #[inline(always)]
-    fn is_ordinary(&self) -> bool {
+    pub fn is_untroubled(&self) -> bool {
         !self.protocol.trouble.exists()
-            && self.protocol.observers.is_none()
-            && !self.may_hold_output
+    }
+
+    #[inline(always)]
+    fn is_ordinary(&self) -> bool {
+        self.is_untroubled() && self.protocol.observers.is_none() && !self.may_hold_output
     }
 
     /// Whether a frame may pass without a poll. If not, the long way round makes one.
@@ -56,14 +59,16 @@ impl Engine {
         if !(is_alone && self.may_skip_poll()) {
             return None;
         }
-        let size = self.links.first()?.take_next(
-            from,
-            Frame::Eager(key).head(),
-            Payload(buffer).whole()?,
-        )?;
+        let (link, into) = (self.links.first()?, Payload(buffer).whole()?);
+        let size = link.take_next(from, Frame::Eager(key).head(), into)?;
+        self.count_taken(size);
+        Some(size)
+    }
+
+    #[inline(always)]
+    fn count_taken(&mut self, size: usize) {
         self.protocol.frames.received += 1;
         self.unheard += size + MESSAGE_WEIGHT;
-        Some(size)
     }
 
     /// Posts a small receive that no early message can match.
@@ -83,12 +88,41 @@ impl Engine {
         Some(id)
     }
 
-    /// Frees an operation that has succeeded and holds nothing.
+    /// Frees an operation that holds nothing, if it has succeeded or is the only receive and
+    /// `may_spin` lets it wait for a prompt message.
     #[inline(always)]
-    pub fn take_express(&mut self, id: OperationId) -> Option<Status> {
+    pub fn take_express(
+        &mut self,
+        id: OperationId,
+        may_spin: impl FnOnce() -> bool,
+    ) -> Option<Status> {
         if !self.is_ordinary() {
             return None;
         }
-        self.protocol.operations.take_plain(id)
+        if self.protocol.operations.is_done(id) {
+            return self.protocol.operations.take_plain(id);
+        }
+        may_spin().then(|| self.take_only_receive(id))?
+    }
+
+    /// With no other receive, the sender's next frame is this one's or nobody's yet.
+    #[inline(always)]
+    fn take_only_receive(&mut self, id: OperationId) -> Option<Status> {
+        let is_next =
+            self.protocol.posted.only() == Some(id) && self.protocol.operations.attended == 0;
+        if !(is_next && self.may_skip_poll()) {
+            return None;
+        }
+        let receive = &self.protocol.operations[id];
+        let key = receive.key;
+        if !(receive.buffer.is_plain() && receive.rare.is_none() && key.is_exact()) {
+            return None;
+        }
+        let (link, into) = (self.links.first()?, Payload(&receive.buffer).whole()?);
+        let size = link.take_next(receive.peer, Frame::Eager(key).head(), into)?;
+        self.count_taken(size);
+        self.protocol.posted.remove_oldest();
+        self.protocol.operations.free_plain(id);
+        Some(key.status(size))
     }
 }

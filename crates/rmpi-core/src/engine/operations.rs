@@ -120,8 +120,8 @@ impl Operations {
     pub fn insert(&mut self, stage: Stage, buffer: &Buffer, key: Key, peer: Peer) -> OperationId {
         let id = self.free.pop().unwrap_or_else(|| self.grow());
         let row = &mut self[id];
-        // Field by field, the row is written straight from registers.
-        row.buffer.clone_from(buffer);
+        // Field by field, the row is written straight from registers. A free row's buffer holds nothing.
+        mem::forget(mem::replace(&mut row.buffer, buffer.clone()));
         (row.stage, row.key, row.peer) = (stage, key, peer);
         (row.size, row.wanted, row.moved) = (buffer.bytes(), buffer.bytes(), 0);
         (row.attended, row.detached) = (false, false);
@@ -180,7 +180,7 @@ impl Operations {
     /// Frees an operation that has succeeded, if that takes no more than listing its row as free.
     #[inline(always)]
     pub fn take_plain(&mut self, id: OperationId) -> Option<Status> {
-        let operation = &mut self.table[id.0 as usize];
+        let operation = &self[id];
         let (Stage::Done, Ok(status), true) = (
             operation.stage,
             &operation.outcome,
@@ -188,8 +188,6 @@ impl Operations {
         ) else {
             return None;
         };
-        operation.stage = Stage::Free;
-        self.free.push(id);
         // Field by field, since copying the padding too would go through memory.
         let Status {
             source,
@@ -197,6 +195,7 @@ impl Operations {
             bytes,
             cancelled,
         } = *status;
+        self.free_plain(id);
         Some(Status {
             source,
             tag,
@@ -205,12 +204,17 @@ impl Operations {
         })
     }
 
+    /// Frees a row whose buffer and outcome hold nothing.
+    #[inline(always)]
+    pub fn free_plain(&mut self, id: OperationId) {
+        self[id].stage = Stage::Free;
+        self.free.push(id);
+    }
+
     #[inline]
     fn release(&mut self, id: OperationId) -> Result<Status> {
-        self.free.push(id);
-        let operation = &mut self[id];
-        operation.stage = Stage::Free;
-        mem::replace(&mut operation.outcome, Ok(Status::EMPTY))
+        self.free_plain(id);
+        mem::replace(&mut self[id].outcome, Ok(Status::EMPTY))
     }
 }
 

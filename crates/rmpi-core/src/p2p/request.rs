@@ -113,13 +113,14 @@ impl Request {
         }
     }
 
-    /// A shortcut for [`Request::wait`]: takes the status of a plain operation that has succeeded.
+    /// A shortcut for [`Request::wait`]: takes the status of a plain operation that has succeeded,
+    /// or that does within a microsecond or two.
     #[inline(always)]
     pub fn take_express(&mut self) -> Option<Status> {
         let id = self.id()?;
         let status = self.runtime.express(
             #[inline(always)]
-            |engine| engine.take_express(id),
+            |engine| engine.take_express(id, || self.runtime.may_spin()),
         )?;
         self.operation = SPENT;
         Some(status)

@@ -127,8 +127,16 @@ impl Runtime {
     }
 
     /// Why `context` can no longer be used, if it has been revoked or has lost a rank that it needs.
-    #[inline]
+    #[inline(always)]
     pub fn check_context(&self, context: Context) -> Result<()> {
+        match self.express(|engine| engine.is_untroubled().then_some(())) {
+            Some(()) => Ok(()),
+            None => self.check_context_in_full(context),
+        }
+    }
+
+    #[inline(never)]
+    fn check_context_in_full(&self, context: Context) -> Result<()> {
         self.engine().protocol.check_context(context)
     }
 

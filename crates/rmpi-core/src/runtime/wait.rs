@@ -114,10 +114,15 @@ impl Runtime {
         self.engine().turn()
     }
 
-    /// Sends the frames that were waiting for company.
+    /// Whether frames may be waiting for company, which any wait must send on their way.
+    #[inline]
+    pub fn holds_output(&self) -> bool {
+        self.held_output.load(Relaxed)
+    }
+
     #[inline]
     pub(crate) fn release_held_output(&self) {
-        if self.held_output.load(Relaxed) {
+        if self.holds_output() {
             self.turn();
         }
     }

@@ -61,7 +61,7 @@ impl BuiltinOp {
     };
 
     /// Whether MPI defines this operation on such elements.
-    #[inline]
+    #[inline(always)]
     pub fn accepts(self, element: Builtin) -> bool {
         self.only_selects() || table::kernel(self, element).is_some()
     }
@@ -70,7 +70,7 @@ impl BuiltinOp {
         matches!(self, BuiltinOp::Replace | BuiltinOp::NoOp)
     }
 
-    #[inline]
+    #[inline(always)]
     fn combine(self, left: &Buffer, right: &Buffer, out: &Buffer) {
         if self.only_selects() {
             let chosen = if self == BuiltinOp::Replace {
@@ -115,7 +115,7 @@ impl Op {
     pub const SUM: Op = Op::builtin(BuiltinOp::Sum);
 
     /// A predefined operation.
-    #[inline]
+    #[inline(always)]
     pub const fn builtin(op: BuiltinOp) -> Op {
         Op(Kind::Builtin(op))
     }
@@ -133,7 +133,7 @@ impl Op {
     }
 
     /// The predefined operation that this is, if any.
-    #[inline]
+    #[inline(always)]
     pub fn as_builtin(&self) -> Option<BuiltinOp> {
         match self.0 {
             Kind::Builtin(op) => Some(op),
@@ -142,7 +142,7 @@ impl Op {
     }
 
     /// Whether the operands may be swapped.
-    #[inline]
+    #[inline(always)]
     pub fn is_commutative(&self) -> bool {
         match self.0 {
             Kind::Builtin(op) => !op.only_selects(),
@@ -151,7 +151,7 @@ impl Op {
     }
 
     /// Checks that this operation can combine items of `datatype`.
-    #[inline]
+    #[inline(always)]
     pub fn check(&self, datatype: &Datatype) -> Result<()> {
         match (self.as_builtin(), datatype.element()) {
             (Some(op), Some(element)) if !op.accepts(element) => {
@@ -165,7 +165,7 @@ impl Op {
     }
 
     /// Stores `input op inout` in `inout`. Panics as [`combine`](Self::combine) does.
-    #[inline]
+    #[inline(always)]
     pub fn reduce(&self, input: &Buffer, inout: &Buffer) {
         self.combine(input, inout, inout);
     }
@@ -177,7 +177,7 @@ impl Op {
     ///
     /// # Panics
     /// If an operand is shorter than `out`, or [`check`](Self::check) refuses `out`'s datatype.
-    #[inline]
+    #[inline(always)]
     pub fn combine(&self, left: &Buffer, right: &Buffer, out: &Buffer) {
         assert!(
             left.bytes().min(right.bytes()) >= out.bytes(),

@@ -100,13 +100,13 @@ impl Board {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn hall(&self) -> &Hall {
         // SAFETY: the segment starts on a page and holds a `Hall`, all of whose fields are atomic.
         unsafe { &*self.segment.base().cast() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn slot(&self, rank: usize, step: u64) -> *mut u8 {
         assert!(rank < self.ranks);
         let index = rank * SLOTS as usize + (step % SLOTS) as usize;
@@ -115,14 +115,14 @@ impl Board {
             .wrapping_add(size_of::<Hall>() + index * SLOT_STRIDE)
     }
 
-    #[inline]
+    #[inline(always)]
     fn head(&self, rank: usize, step: u64) -> &Head {
         // SAFETY: the head lies inside the slot, is aligned, and no payload overlaps it.
         unsafe { &*self.slot(rank, step).add(INLINE_BYTES).cast() }
     }
 
     /// Publishes this rank's current step, and the payload written for it.
-    #[inline]
+    #[inline(always)]
     pub fn post(&self, notice: Notice) {
         let head = self.head(self.me, self.step);
         head.bytes.store(notice.bytes as u64, Relaxed);
@@ -135,7 +135,7 @@ impl Board {
     ///
     /// A later step in the same slot counts too. A rank that asks about a step behind its own, to free
     /// a slot, may find that `rank` has run ahead; by rule 4 that cannot happen for its current step.
-    #[inline]
+    #[inline(always)]
     pub fn notice(&self, rank: usize, step: u64) -> Option<Notice> {
         let head = self.head(rank, step);
         let stamp = head.stamp.load(Acquire);
@@ -146,7 +146,7 @@ impl Board {
     }
 
     /// The `len` bytes in the slot of `rank` for this step. A few share their line with the stamp.
-    #[inline]
+    #[inline(always)]
     pub fn payload(&self, rank: usize, len: usize) -> Area<'_> {
         assert!(len <= SLOT_BYTES);
         let offset = if len <= INLINE_BYTES { 0 } else { LINE };
@@ -154,7 +154,7 @@ impl Board {
     }
 
     /// Fills this rank's payload from `offset` of `source`, with the kind of store that is faster here.
-    #[inline]
+    #[inline(always)]
     pub fn fill_payload(&mut self, source: &Buffer, offset: usize, len: usize) {
         let mut stores = match len {
             ..STREAMABLE => return self.payload(self.me, len).fill(source, offset),
@@ -172,13 +172,13 @@ impl Board {
     }
 
     /// Whether `len` bytes for each other rank fit beside the stamp, and need no trays.
-    #[inline]
+    #[inline(always)]
     pub fn fits_inline(&self, len: usize) -> bool {
         len <= INLINE_BYTES && len * (self.ranks - 1) <= INLINE_BYTES
     }
 
     /// The `len` bytes that `from` has put beside its stamp for `to`.
-    #[inline]
+    #[inline(always)]
     pub fn inline(&self, from: usize, to: usize, len: usize) -> Area<'_> {
         assert!(self.fits_inline(len) && to < self.ranks && to != from);
         let index = to - usize::from(to > from);
@@ -186,7 +186,7 @@ impl Board {
     }
 
     /// The first `len` bytes of the tray that this rank holds of its pair with `other`.
-    #[inline]
+    #[inline(always)]
     pub fn tray(&self, other: usize, len: usize) -> Area<'_> {
         assert!(other < self.ranks && len <= self.tray_bytes);
         let (row, column) = if self.traded {
@@ -199,13 +199,13 @@ impl Board {
         Area::new(self.segment.base().wrapping_add(offset), len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn trade_trays(&mut self) {
         self.traded = !self.traded;
     }
 }
 
-#[inline]
+#[inline(always)]
 fn trays_offset(ranks: usize) -> usize {
     size_of::<Hall>() + ranks * SLOTS as usize * SLOT_STRIDE
 }
@@ -223,7 +223,7 @@ pub(super) struct Area<'a> {
 }
 
 impl Area<'_> {
-    #[inline]
+    #[inline(always)]
     fn new(start: *mut u8, len: usize) -> Self {
         Area {
             start,
@@ -232,7 +232,7 @@ impl Area<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fill(self, source: &Buffer, offset: usize) {
         // SAFETY: the area lies in the segment, and nobody else uses it in this step.
         unsafe { source.pack_to(offset, self.start, self.len) }
@@ -253,14 +253,14 @@ impl Area<'_> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn copy_to(self, target: &Buffer, offset: usize) {
         // SAFETY: the area lies in the segment, and its writer has finished.
         unsafe { target.unpack_from(offset, self.start, self.len) }
     }
 
     /// The area as `count` items without gaps. The buffer must not outlive the step.
-    #[inline]
+    #[inline(always)]
     pub fn items(self, count: usize, datatype: &Datatype) -> Buffer {
         let is_dense = datatype.true_lower_bound() == 0 && datatype.is_contiguous(count);
         assert!(is_dense && count.checked_mul(datatype.size()) == Some(self.len));

@@ -53,7 +53,7 @@ pub(super) struct Meeting<'a> {
 }
 
 impl<'a> Meeting<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(board: &'a mut Board, team: &'a Team<'a>) -> Meeting<'a> {
         Meeting {
             board,
@@ -66,7 +66,7 @@ impl<'a> Meeting<'a> {
     }
 
     /// Says what this rank is here for. `bytes` must be the same on all ranks.
-    #[inline]
+    #[inline(always)]
     pub fn open(&mut self, family: Family, root: usize, bytes: usize) -> Outcome {
         if self.board.hall().abandoned.load(Relaxed) != 0 {
             return Err(self.fail_as_abandoned());
@@ -93,7 +93,7 @@ impl<'a> Meeting<'a> {
     }
 
     /// Enters the next step, once this rank's slot for it is free.
-    #[inline]
+    #[inline(always)]
     pub fn advance(&mut self) -> Outcome {
         self.board.step += 1;
         if self.board.step < self.board.horizon + SLOTS {
@@ -113,20 +113,20 @@ impl<'a> Meeting<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&self) {
         self.board.post(self.notice);
     }
 
     /// The other ranks, starting after this one.
-    #[inline]
+    #[inline(always)]
     pub fn others(&self) -> impl Iterator<Item = usize> + use<> {
         let Team { me, size, .. } = *self.team;
         (me + 1..me + size).map(move |rank| if rank < size { rank } else { rank - size })
     }
 
     /// Waits until `rank` has posted this step, with the same notice as this rank.
-    #[inline]
+    #[inline(always)]
     pub fn heed(&self, rank: usize) -> Outcome {
         let theirs = self.wait(rank, self.board.step)?;
         if theirs != self.notice || theirs.label >= SPOILT {
@@ -135,7 +135,7 @@ impl<'a> Meeting<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn heed_all(&mut self) -> Outcome {
         for rank in self.others() {
             self.heed(rank)?;
@@ -145,7 +145,7 @@ impl<'a> Meeting<'a> {
     }
 
     /// Where to put `len` bytes for `rank`, in a step that has as many for each other rank.
-    #[inline]
+    #[inline(always)]
     pub fn outgoing(&self, rank: usize, len: usize) -> Area<'_> {
         match self.board.fits_inline(len) {
             true => self.board.inline(self.team.me, rank, len),
@@ -154,7 +154,7 @@ impl<'a> Meeting<'a> {
     }
 
     /// Waits until the `len` bytes from each other rank are there.
-    #[inline]
+    #[inline(always)]
     pub fn trade(&mut self, len: usize) -> Outcome {
         self.heed_all()?;
         if !self.board.fits_inline(len) {
@@ -163,7 +163,7 @@ impl<'a> Meeting<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn incoming(&self, rank: usize, len: usize) -> Area<'_> {
         match self.board.fits_inline(len) {
             true => self.board.inline(rank, self.team.me, len),
@@ -172,7 +172,7 @@ impl<'a> Meeting<'a> {
     }
 
     /// A step in which nothing is passed.
-    #[inline]
+    #[inline(always)]
     pub fn synchronize(&mut self) -> Outcome {
         self.advance()?;
         self.post();
@@ -180,12 +180,12 @@ impl<'a> Meeting<'a> {
     }
 
     /// The step of a rank that has nothing to give or take. Any rank that has will see the notice.
-    #[inline]
+    #[inline(always)]
     pub fn pass(&mut self) -> Outcome {
         self.advance().map(|()| self.post())
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait(&self, rank: usize, step: u64) -> Result<Notice, Stop> {
         let tries = if self.team.runtime().is_crowded() {
             1
@@ -273,7 +273,7 @@ impl<'a> Meeting<'a> {
 
     /// Must follow this rank's posts before it waits long or leaves. It is put off until then because
     /// its fence costs a cache miss right after a post.
-    #[inline]
+    #[inline(always)]
     pub fn wake_sleepers(&self) {
         fence(SeqCst);
         if self.board.hall().sleepers.load(SeqCst) != 0 {

@@ -56,8 +56,13 @@ impl Drop for State {
 impl SharedArea {
     /// Runs the collective among `host`, the communicator's ranks on this host, and says whether it
     /// did. If not, they all go on with messages.
-    #[inline]
+    #[inline(never)]
     pub fn run(&self, host: &Team<'_>, collective: &Collective) -> bool {
+        self.run_inline(host, collective)
+    }
+
+    #[inline(always)]
+    pub fn run_inline(&self, host: &Team<'_>, collective: &Collective) -> bool {
         if !(2..=MOST_RANKS).contains(&host.size) || !suits(host, collective) {
             return false;
         }
@@ -101,7 +106,7 @@ impl SharedArea {
 }
 
 /// It depends on nothing that may differ between the ranks of a correct program, nor on the size.
-#[inline]
+#[inline(always)]
 fn suits(host: &Team<'_>, collective: &Collective) -> bool {
     let family = match collective {
         Barrier => Family::Barrier,

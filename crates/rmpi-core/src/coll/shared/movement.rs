@@ -15,7 +15,7 @@ const SMALLEST_DIRECT: usize = 256 << 10;
 const SHORTEST_CHUNK: usize = 8 << 10;
 
 /// `0..total` in runs of at most `longest`. There is always a first.
-#[inline]
+#[inline(always)]
 pub(super) fn chunks(total: usize, longest: usize) -> impl Iterator<Item = Range<usize>> {
     let first = 0..total.min(longest);
     std::iter::successors(Some(first), move |last| {
@@ -23,14 +23,14 @@ pub(super) fn chunks(total: usize, longest: usize) -> impl Iterator<Item = Range
     })
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn barrier(meeting: &mut Meeting<'_>) -> Outcome {
     meeting.open(Family::Barrier, 0, 0)?;
     meeting.synchronize()
 }
 
 /// The root writes a chunk while the others read the one before.
-#[inline]
+#[inline(always)]
 pub(super) fn broadcast(meeting: &mut Meeting<'_>, buffer: &Buffer, root: usize) -> Outcome {
     let (bytes, is_root) = (buffer.bytes(), meeting.team.me == root);
     meeting.open(Family::Broadcast, root, bytes)?;
@@ -59,7 +59,7 @@ pub(super) fn broadcast(meeting: &mut Meeting<'_>, buffer: &Buffer, root: usize)
 }
 
 /// Short chunks let the reader start early, and long ones need fewer stamps.
-#[inline]
+#[inline(always)]
 pub(super) fn pipeline_chunk(bytes: usize) -> usize {
     (bytes / SLOTS as usize)
         .next_power_of_two()
@@ -103,7 +103,7 @@ pub(super) fn allgather(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn alltoall(meeting: &mut Meeting<'_>, send: Option<&Buffer>, recv: &Buffer) -> Outcome {
     let team = meeting.team;
     let block = recv.bytes() / team.size;
@@ -117,7 +117,7 @@ pub(super) fn alltoall(meeting: &mut Meeting<'_>, send: Option<&Buffer>, recv: &
 }
 
 /// Gives each rank the block that starts at `start_of(rank)` in `send`, or in `recv` if in place.
-#[inline]
+#[inline(always)]
 fn exchange(
     meeting: &mut Meeting<'_>,
     send: Option<&Buffer>,
@@ -155,7 +155,7 @@ fn exchange(
 
 /// Opens an exchange of blocks, and says whether any have to move. If they are empty, misfit or
 /// too large for the board, it takes the only step itself.
-#[inline]
+#[inline(always)]
 fn open_blocks(meeting: &mut Meeting<'_>, family: Family, block: usize) -> Result<bool, Stop> {
     meeting.open(family, 0, block)?;
     if block == 0 || meeting.team.call.has_failed() {

@@ -17,7 +17,7 @@ use crate::coll::team::Team;
 const SMALLEST_SHARED_OUT: usize = 4 << 10;
 
 /// Whether items of this type lie in a slot just as they do in the program.
-#[inline]
+#[inline(always)]
 pub(super) fn suits(vector: &Buffer) -> bool {
     let datatype = vector.datatype();
     datatype.true_lower_bound() == 0
@@ -26,7 +26,7 @@ pub(super) fn suits(vector: &Buffer) -> bool {
 }
 
 /// With no root, every rank gets the result.
-#[inline]
+#[inline(always)]
 pub(super) fn reduce(
     meeting: &mut Meeting<'_>,
     reduction: Reduction<'_>,
@@ -49,7 +49,7 @@ pub(super) fn reduce(
 }
 
 /// Calls `step` on each chunk of the vector, of at most `longest` bytes.
-#[inline]
+#[inline(always)]
 fn in_chunks(
     reduction: Reduction<'_>,
     longest: usize,
@@ -66,17 +66,24 @@ fn in_chunks(
 }
 
 /// Two ranks swap their vectors, and each does all the arithmetic.
-#[inline]
+#[inline(always)]
 fn swap(meeting: &mut Meeting<'_>, reduction: Reduction<'_>) -> Outcome {
-    let other = 1 - meeting.team.me;
+    if reduction.input.bytes() > meeting.board.tray_bytes {
+        return swap_in_chunks(meeting, reduction);
+    }
+    let (other, len) = (1 - meeting.team.me, reduction.input.bytes());
+    meeting.advance()?;
+    meeting.outgoing(other, len).fill(reduction.input, 0);
+    meeting.post();
+    meeting.trade(len)?;
+    combine_pair(reduction, meeting.incoming(other, len), other);
+    Ok(())
+}
+
+#[inline(never)]
+fn swap_in_chunks(meeting: &mut Meeting<'_>, reduction: Reduction<'_>) -> Outcome {
     in_chunks(reduction, meeting.board.tray_bytes, |chunk| {
-        let len = chunk.input.bytes();
-        meeting.advance()?;
-        meeting.outgoing(other, len).fill(chunk.input, 0);
-        meeting.post();
-        meeting.trade(len)?;
-        combine_pair(chunk, meeting.incoming(other, len), other);
-        Ok(())
+        swap(meeting, chunk)
     })
 }
 
@@ -102,7 +109,7 @@ fn stream(meeting: &mut Meeting<'_>, reduction: Reduction<'_>, is_root: bool) ->
     })
 }
 
-#[inline]
+#[inline(always)]
 fn combine_pair(reduction: Reduction<'_>, theirs: Area<'_>, other: usize) {
     let Reduction { input, output, op } = reduction;
     let theirs = &theirs.items(input.count(), input.datatype());

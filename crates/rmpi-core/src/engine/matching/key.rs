@@ -86,6 +86,11 @@ impl Key {
     }
 
     #[inline]
+    pub fn is_exact(self) -> bool {
+        self.wildcards() == Wildcards(0)
+    }
+
+    #[inline]
     pub fn wildcards(self) -> Wildcards {
         Wildcards(
             usize::from(self.tag() == Tag::ANY) | usize::from(self.source() == Rank::ANY) << 1,

@@ -39,6 +39,16 @@ impl Posted {
         self.waiting += 1;
     }
 
+    #[inline(always)]
+    pub fn only(&self) -> Option<OperationId> {
+        (self.waiting == 1).then(|| self.entries[self.front].1)
+    }
+
+    #[inline(always)]
+    pub fn remove_oldest(&mut self) -> OperationId {
+        self.remove_at(self.front)
+    }
+
     pub fn remove(&mut self, receive: OperationId) {
         self.index_the_rest();
         self.remove_at(self.places[receive.0 as usize] as usize);
@@ -48,7 +58,7 @@ impl Posted {
     #[inline(always)]
     pub fn take(&mut self, message: Key) -> Option<OperationId> {
         if self.entries.get(self.front)?.0.matches(message) {
-            return Some(self.remove_at(self.front));
+            return Some(self.remove_oldest());
         }
         self.search(message)
     }

@@ -1,0 +1,92 @@
+//! Blocking collectives. Knowing the kind and the types here lets the compiler drop most of the
+//! core's checks and dispatch.
+
+use std::mem::ManuallyDrop;
+
+use rmpi_core::{Collective, Rank, Site};
+use rmpi_datatype::{Buffer, Op};
+
+use super::{Items, bytes, elements, object};
+use crate::boundary::{Call, Pointer, Value};
+use crate::failure::Result;
+use crate::handles::Ref;
+use crate::mpi;
+use crate::objects::{Communicator, Operation};
+
+type Plain = ManuallyDrop<Buffer>;
+
+#[inline(always)]
+fn intracommunicator(comm: Value) -> Option<Ref<Communicator>> {
+    object::<Communicator>(comm).filter(|comm| !comm.is_inter())
+}
+
+/// The send buffer, unless it is `MPI_IN_PLACE`, and the receive buffer.
+#[inline(always)]
+fn both(
+    send: Items,
+    recv: Items,
+    convert: impl Fn(Items) -> Option<Plain>,
+) -> Option<(Option<Buffer>, Buffer)> {
+    let whole = convert(recv).filter(|_| send.0.address != recv.0.address)?;
+    let own = match mpi::IN_PLACE.is(send.0.address as i64) {
+        true => None,
+        false => Some(ManuallyDrop::into_inner(convert(send)?)),
+    };
+    Some((own, ManuallyDrop::into_inner(whole)))
+}
+
+#[inline(always)]
+fn run(call: &'static Call, comm: Ref<Communicator>, collective: Collective) -> Option<Result> {
+    let _call = comm.runtime().enter(call.name, Site::C);
+    // Its buffers and its operation hold nothing.
+    let outcome = comm.run_inline(&ManuallyDrop::new(collective));
+    Some(outcome.map_err(Into::into))
+}
+
+#[inline(always)]
+pub unsafe fn barrier(call: &'static Call, comm: Value) -> Option<Result> {
+    run(call, intracommunicator(comm)?, Collective::Barrier)
+}
+
+#[inline(always)]
+pub unsafe fn bcast(call: &'static Call, items: Items, root: Value, comm: Value) -> Option<Result> {
+    let root = Some(Rank(root.bits as i32)).filter(|root| root.0 >= 0)?;
+    // SAFETY: the program's promise.
+    let buffer = ManuallyDrop::into_inner(unsafe { bytes(items, 1) }?);
+    let broadcast = Collective::Broadcast { buffer, root };
+    run(call, intracommunicator(comm)?, broadcast)
+}
+
+#[inline(always)]
+pub unsafe fn alltoall(
+    call: &'static Call,
+    send: Items,
+    recv: Items,
+    comm: Value,
+) -> Option<Result> {
+    let comm = intracommunicator(comm)?;
+    // SAFETY: the program's promise.
+    let (send, recv) = both(send, recv, |items| unsafe { bytes(items, comm.size()) })?;
+    run(call, comm, Collective::Alltoall { send, recv })
+}
+
+#[inline(always)]
+pub unsafe fn allreduce(
+    call: &'static Call,
+    send: Pointer,
+    recv: Pointer,
+    count: Value,
+    datatype: Value,
+    op: Value,
+    comm: Value,
+) -> Option<Result> {
+    let Operation::Builtin(op) = *object::<Operation>(op)? else {
+        return None;
+    };
+    let [send, recv] = [send, recv].map(|buffer| (buffer, count, datatype));
+    // SAFETY: the program's promise.
+    let (send, recv) = both(send, recv, |items| unsafe { elements(items) })?;
+    let op = Op::builtin(op);
+    let allreduce = Collective::Allreduce { send, recv, op };
+    run(call, intracommunicator(comm)?, allreduce)
+}

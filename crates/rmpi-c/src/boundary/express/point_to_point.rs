@@ -1,0 +1,84 @@
+//! Sends, receives and waits for which the engine can take its own shortcut. None can fail or block.
+//! The core declines every negative rank and tag, whatever the ABI means by it.
+
+use rmpi_core::{Rank, Status, Tag};
+
+use super::{Items, bytes, object, place};
+use crate::boundary::{CStatus, FromC, Pointer, Value};
+use crate::failure::Result;
+use crate::handles::Reserved;
+use crate::objects::{Communicator, Request};
+
+#[inline(always)]
+unsafe fn status_unless_ignored(status: Pointer) -> Option<Option<CStatus>> {
+    // SAFETY: the program's promise.
+    (!status.address.is_null()).then(|| unsafe { Option::from_c(status) }.ok())?
+}
+
+#[inline(always)]
+pub unsafe fn send(items: Items, dest: Value, tag: Value, comm: Value) -> Option<Result> {
+    // SAFETY: the program's promise.
+    let (buffer, comm) = (unsafe { bytes(items, 1) }?, object::<Communicator>(comm)?);
+    let (dest, tag) = (Rank(dest.bits as i32), Tag(tag.bits as i32));
+    (comm.channel().send_express(&buffer, dest, tag)).then_some(Ok(()))
+}
+
+#[inline(always)]
+pub unsafe fn isend(
+    items: Items,
+    dest: Value,
+    tag: Value,
+    comm: Value,
+    request: Pointer,
+) -> Option<Result> {
+    // SAFETY: the program's promise.
+    let (place, sent) = unsafe { (place(request)?, send(items, dest, tag, comm)?) };
+    Some(sent.and_then(|()| Request::create_sent(&place)))
+}
+
+#[inline(always)]
+pub unsafe fn recv(
+    items: Items,
+    source: Value,
+    tag: Value,
+    comm: Value,
+    status: Pointer,
+) -> Option<Result> {
+    // SAFETY: the program's promise.
+    let (buffer, status) = unsafe { (bytes(items, 1)?, status_unless_ignored(status)?) };
+    let (source, tag) = (Rank(source.bits as i32), Tag(tag.bits as i32));
+    let comm = object::<Communicator>(comm)?;
+    let bytes = comm.channel().receive_express(&buffer, source, tag)?;
+    if let Some(status) = status {
+        status.set(Status {
+            source,
+            tag,
+            bytes,
+            cancelled: false,
+        });
+    }
+    Some(Ok(()))
+}
+
+#[inline(always)]
+pub unsafe fn irecv(
+    items: Items,
+    source: Value,
+    tag: Value,
+    comm: Value,
+    request: Pointer,
+) -> Option<Result> {
+    // SAFETY: the program's promise.
+    let (buffer, place) = unsafe { (bytes(items, 1)?, place(request)?) };
+    let (source, tag) = (Rank(source.bits as i32), Tag(tag.bits as i32));
+    let (comm, reserved) = (object::<Communicator>(comm)?, Reserved::new().ok()?);
+    let receive = comm.channel().post_express(&buffer, source, tag)?;
+    Some(place.set(reserved.fill_with(|| Request::once(receive, comm))))
+}
+
+#[inline(always)]
+pub unsafe fn wait(request: Pointer, status: Pointer) -> Option<Result> {
+    // SAFETY: the program's promise.
+    let (place, status) = unsafe { (place(request)?, status_unless_ignored(status)?) };
+    Request::wait_express(&place, status).map(Ok)
+}
