@@ -90,7 +90,7 @@ pub trait Transport: Send {
         false
     }
 
-    /// A shortcut past [`Transport::poll`]: waits a microsecond or two for the peer's next frame. If that
+    /// A shortcut past [`Transport::poll`]: waits some microseconds for the peer's next frame. If that
     /// has this head, fits and keeps coming, copies its body and returns its length. Otherwise it stays,
     /// though `into` may hold a part of it.
     fn take_next(&mut self, _from: Peer, _head: Head, _into: &mut [u8]) -> Option<usize> {

@@ -68,9 +68,11 @@ impl Channel {
         if mode == Mode::Standard && self.send_express(buffer, to, tag) {
             return Ok(());
         }
-        self.start_send(buffer, to, tag, mode, Urgency::Now)?
-            .wait()
-            .map(drop)
+        match self.start_send(buffer, to, tag, mode, Urgency::Now)? {
+            // A wait would send on a frame that a flood has held back for company.
+            sent if sent.is_spent() => Ok(()),
+            send => send.wait().map(drop),
+        }
     }
 
     /// A small message may wait for others to the same peer until the next wait or test.

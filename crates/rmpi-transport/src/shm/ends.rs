@@ -15,11 +15,12 @@ use crate::{Body, Head, Peer, Sink};
 const PIECES: usize = 8;
 const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
 
-const CACHED_PIECE: usize = 8 << 10;
 const LONGEST_PREFETCH: usize = 512;
-/// Looks are a pause apart, so these are about 2 and 40 microseconds.
+/// Looks are a pause apart, so these are about 40 and 2 microseconds.
 const LOOKS_FOR_THE_REST: u32 = 2048;
 const LOOKS_FOR_NEXT: u32 = 96;
+/// A longer message takes longer to begin: one more look for so many bytes, up to 20 microseconds.
+const BYTES_PER_LOOK: usize = 32;
 
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
 /// own first, short timeout.
@@ -55,12 +56,12 @@ impl Outlet {
         (!self.blocked).then_some(len)
     }
 
-    /// Writes a frame if it goes in one piece and there is room.
+    /// Writes a frame if there is room for all of it.
     #[inline(always)]
     pub fn write_whole(&mut self, head: Head, body: &[u8]) -> bool {
         // Apart from the longer ones, this case compiles to a few stores.
         if body.len() > INLINE_BYTES {
-            return body.len() < STREAMABLE && self.write_longer(head, body);
+            return self.write_longer(head, body);
         }
         let written = self
             .writer
@@ -71,7 +72,11 @@ impl Outlet {
 
     #[inline(never)]
     fn write_longer(&mut self, head: Head, body: &[u8]) -> bool {
-        self.write(Some(head), Body::Bytes(body)).is_some()
+        let len = body.len();
+        let goes_whole = len < STREAMABLE
+            || len <= self.writer.longest_piece()
+                && self.writer.has_room_for(len, len.div_ceil(PIECE_BYTES.0));
+        goes_whole && self.write(Some(head), Body::Bytes(body)).is_some()
     }
 
     #[inline(never)]
@@ -80,12 +85,6 @@ impl Outlet {
         let longest = longest
             .next_multiple_of(PIECE_BYTES.0)
             .min(self.writer.longest_piece());
-        // Cached lines are best read while they are still near the writer.
-        let longest = if self.stores.chosen() == Store::Cached {
-            longest.min(CACHED_PIECE)
-        } else {
-            longest
-        };
         let pieces = body.len().div_ceil(longest);
         let longest = body.len().div_ceil(pieces).next_multiple_of(LINE);
         let (mut frame, mut done) = (head.map(|head| (head, body.len())), 0);
@@ -137,7 +136,11 @@ impl Inlet {
             self.reader.prefetch(self.expected_len);
         }
         let mut vain_looks = 0;
-        while !self.reader.has_piece() && vain_looks < LOOKS_FOR_NEXT {
+        let most_looks = || {
+            LOOKS_FOR_NEXT
+                + (into.len() / BYTES_PER_LOOK).min(LOOKS_FOR_THE_REST as usize / 2) as u32
+        };
+        while !self.reader.has_piece() && vain_looks < most_looks() {
             vain_looks += 1;
             std::hint::spin_loop();
         }

@@ -139,6 +139,15 @@ impl<M: RingMemory> Writer<M> {
         )
     }
 
+    /// Whether `len` bytes surely fit in so many pieces. Wrapping round wastes less than one piece.
+    pub fn has_room_for(&mut self, len: usize, pieces: usize) -> bool {
+        let most = len + pieces * LINE + self.longest_piece().min(len + LINE);
+        self.fits(Position {
+            cells: self.written.cells.wrapping_add(pieces as u32),
+            data: self.written.data.wrapping_add(most as u32),
+        })
+    }
+
     /// Writes one piece, which begins a frame if `frame` gives its head and length. False if there is no room.
     #[inline(always)]
     pub fn write(&mut self, frame: Option<(Head, usize)>, piece: Body<'_>, store: Store) -> bool {

@@ -11,7 +11,7 @@ use std::time::Instant;
 /// Shorter pieces always take ordinary stores.
 pub const STREAMABLE: usize = 2 << 10;
 /// Of so many pieces, one of each kind is timed.
-const PIECES_PER_TRIAL: u32 = 32;
+const PIECES_PER_TRIAL: u32 = 128;
 /// Streaming also slows the reader, so the writer must gain this much by it.
 const MARGIN: f32 = 1.2;
 

@@ -1,5 +1,5 @@
 //! Blocking collectives. Knowing the kind and the types here lets the compiler drop most of the
-//! core's checks and dispatch.
+//! core's checks and dispatch. Their buffers and operations hold nothing, so they are not dropped.
 
 use std::mem::ManuallyDrop;
 
@@ -36,16 +36,14 @@ fn both(
 }
 
 #[inline(always)]
-fn run(call: &'static Call, comm: Ref<Communicator>, collective: Collective) -> Option<Result> {
+fn run(call: &'static Call, comm: Ref<Communicator>, collective: &Collective) -> Option<Result> {
     let _call = comm.runtime().enter(call.name, Site::C);
-    // Its buffers and its operation hold nothing.
-    let outcome = comm.run_inline(&ManuallyDrop::new(collective));
-    Some(outcome.map_err(Into::into))
+    Some(comm.run_inline(collective).map_err(Into::into))
 }
 
 #[inline(always)]
 pub unsafe fn barrier(call: &'static Call, comm: Value) -> Option<Result> {
-    run(call, intracommunicator(comm)?, Collective::Barrier)
+    run(call, intracommunicator(comm)?, &Collective::Barrier)
 }
 
 #[inline(always)]
@@ -53,8 +51,12 @@ pub unsafe fn bcast(call: &'static Call, items: Items, root: Value, comm: Value)
     let root = Some(Rank(root.bits as i32)).filter(|root| root.0 >= 0)?;
     // SAFETY: the program's promise.
     let buffer = ManuallyDrop::into_inner(unsafe { bytes(items, 1) }?);
-    let broadcast = Collective::Broadcast { buffer, root };
-    run(call, intracommunicator(comm)?, broadcast)
+    let comm = intracommunicator(comm)?;
+    run(
+        call,
+        comm,
+        &ManuallyDrop::new(Collective::Broadcast { buffer, root }),
+    )
 }
 
 #[inline(always)]
@@ -67,7 +69,11 @@ pub unsafe fn alltoall(
     let comm = intracommunicator(comm)?;
     // SAFETY: the program's promise.
     let (send, recv) = both(send, recv, |items| unsafe { bytes(items, comm.size()) })?;
-    run(call, comm, Collective::Alltoall { send, recv })
+    run(
+        call,
+        comm,
+        &ManuallyDrop::new(Collective::Alltoall { send, recv }),
+    )
 }
 
 #[inline(always)]
@@ -86,7 +92,10 @@ pub unsafe fn allreduce(
     let [send, recv] = [send, recv].map(|buffer| (buffer, count, datatype));
     // SAFETY: the program's promise.
     let (send, recv) = both(send, recv, |items| unsafe { elements(items) })?;
-    let op = Op::builtin(op);
-    let allreduce = Collective::Allreduce { send, recv, op };
-    run(call, intracommunicator(comm)?, allreduce)
+    let (comm, op) = (intracommunicator(comm)?, Op::builtin(op));
+    run(
+        call,
+        comm,
+        &ManuallyDrop::new(Collective::Allreduce { send, recv, op }),
+    )
 }

@@ -20,13 +20,14 @@
 //! outside the segment: no address or length is taken from it.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::marker::PhantomData;
 use std::slice;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use rmpi_datatype::{Buffer, Datatype};
-use rmpi_transport::shm::{STREAMABLE, Store, StoreChoice};
+use rmpi_transport::shm::{Hesitation, STREAMABLE, Store, StoreChoice};
 
 use super::MOST_RANKS;
 use crate::Segment;
@@ -75,6 +76,7 @@ pub(super) struct Board {
     /// Whether the trays have been traded an odd number of times.
     traded: bool,
     stores: StoreChoice,
+    pub hesitation: Cell<Hesitation>,
     /// The step that this rank is in. The first is 1, as a new segment holds zeros.
     pub step: u64,
     /// A step that every rank is known to have posted.
@@ -95,6 +97,7 @@ impl Board {
             tray_bytes: tray_bytes(ranks),
             traded: false,
             stores: StoreChoice::default(),
+            hesitation: Cell::default(),
             step: 0,
             horizon: 0,
         }
@@ -121,13 +124,15 @@ impl Board {
         unsafe { &*self.slot(rank, step).add(INLINE_BYTES).cast() }
     }
 
-    /// Publishes this rank's current step, and the payload written for it.
+    /// Publishes this rank's current step, and the payload written for it. It also asks for the next
+    /// step's line, which the others still have from their last look at it.
     #[inline(always)]
     pub fn post(&self, notice: Notice) {
         let head = self.head(self.me, self.step);
         head.bytes.store(notice.bytes as u64, Relaxed);
         head.stamp
             .store(self.step << LABEL_BITS | u64::from(notice.label), Release);
+        rmpi_copy::prefetch_to_write(self.slot(self.me, self.step + 1));
     }
 
     /// What `rank` has posted for `step`, if it has. The stamp's 48 bits of step last for months of

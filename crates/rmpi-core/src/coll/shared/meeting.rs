@@ -7,6 +7,7 @@
 //! Ranks that disagree on the size would disagree on the number of steps. So a collective that takes
 //! more than one heeds every rank's first notice, and all stop there unless the notices agree.
 
+use std::cell::Cell;
 use std::hint::spin_loop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
@@ -50,6 +51,8 @@ pub(super) struct Meeting<'a> {
     pub board: &'a mut Board,
     pub team: &'a Team<'a>,
     notice: Notice,
+    /// Whether this rank has posted since it last waited.
+    has_spoken: Cell<bool>,
 }
 
 impl<'a> Meeting<'a> {
@@ -62,6 +65,7 @@ impl<'a> Meeting<'a> {
                 label: SPOILT,
                 bytes: 0,
             },
+            has_spoken: Cell::new(false),
         }
     }
 
@@ -116,6 +120,7 @@ impl<'a> Meeting<'a> {
     #[inline(always)]
     pub fn post(&self) {
         self.board.post(self.notice);
+        self.has_spoken.set(true);
     }
 
     /// The other ranks, starting after this one.
@@ -187,18 +192,22 @@ impl<'a> Meeting<'a> {
 
     #[inline(always)]
     fn wait(&self, rank: usize, step: u64) -> Result<Notice, Stop> {
-        let tries = if self.team.runtime().is_crowded() {
-            1
-        } else {
-            SPINS
-        };
-        for _ in 0..tries {
-            if let Some(notice) = self.board.notice(rank, step) {
-                return Ok(notice);
-            }
-            spin_loop();
+        let is_crowded = self.team.runtime().is_crowded();
+        let mut hesitation = self.board.hesitation.get();
+        let is_answer = self.has_spoken.take() && !is_crowded;
+        if is_answer {
+            hesitation.pause();
         }
-        self.wait_long(rank, step)
+        let (mut notice, mut vain_looks) = (self.board.notice(rank, step), 0);
+        while notice.is_none() && vain_looks < SPINS && !is_crowded {
+            spin_loop();
+            (notice, vain_looks) = (self.board.notice(rank, step), vain_looks + 1);
+        }
+        if is_answer {
+            hesitation.learn(vain_looks);
+            self.board.hesitation.set(hesitation);
+        }
+        notice.map_or_else(|| self.wait_long(rank, step), Ok)
     }
 
     #[inline(never)]
