@@ -186,3 +186,40 @@ impl Inlet {
         }
     }
 }
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn the_shortcut_writes_all_of_a_frame_or_none_however_full_the_ring_is() {
+        const CAPACITY: u32 = 32 << 10;
+        let (memory, file) = Mapped::create(CAPACITY).unwrap();
+        let mut reader = Reader::new(Mapped::open(file.as_fd(), CAPACITY).unwrap());
+        let mut outlet = Outlet {
+            peer: Peer(1),
+            writer: Writer::new(memory),
+            socket: UnixStream::pair().unwrap().0.into(),
+            stores: StoreChoice::default(),
+            blocked: false,
+        };
+        let bytes: Vec<u8> = (0..9000).map(|at| (at % 251) as u8).collect();
+        let (mut into, mut unread) = (bytes.clone(), std::collections::VecDeque::new());
+        let mut in_pieces = 0;
+        for len in (0..4000).map(|turn| turn * 2741 % bytes.len()) {
+            if outlet.write_whole(Head(1, 2), &bytes[..len]) {
+                unread.push_back(len);
+                in_pieces += usize::from(len > PIECE_BYTES.0);
+            } else if let Some(sent) = unread.pop_front() {
+                into.fill(0);
+                let read = reader.read_frame(Head(1, 2), &mut into, || false);
+                assert_eq!(read.map(|(len, _)| len), Some(sent));
+                assert!(into[..sent] == bytes[..sent]);
+            }
+        }
+        assert!(in_pieces > 100);
+    }
+}
