@@ -4,8 +4,6 @@ use std::arch::x86_64::{__cpuid, __m256i, _mm_sfence, _mm256_loadu_si256, _mm256
 use std::sync::LazyLock;
 
 const LINE: usize = 64;
-/// How far ahead lines are asked for. The CPU's own prefetcher stops at each page.
-const AHEAD: usize = 16 * LINE;
 
 /// Intel's `rep movsb` is as fast at any alignment, and writes lines without reading them first.
 pub fn beats_the_library() -> bool {
@@ -31,10 +29,6 @@ pub unsafe fn copy<const STREAM: bool>(from: *const u8, to: *mut u8, len: usize)
         }
         let mut at = first;
         while at < last {
-            if !STREAM && at + AHEAD < last {
-                crate::prefetch(from.add(at + AHEAD));
-                crate::prefetch_to_write(to.add(at + AHEAD));
-            }
             let (source, target) = (from.add(at).cast::<__m256i>(), to.add(at).cast::<__m256i>());
             let halves = [
                 _mm256_loadu_si256(source),
