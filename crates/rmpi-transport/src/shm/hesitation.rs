@@ -24,12 +24,13 @@ impl Hesitation {
         rmpi_copy::hold_back_loads();
     }
 
-    /// Notes how many looks, a pause apart, found nothing. It settles where one first look in nine does.
+    /// Notes how many looks, a pause apart, found nothing. It settles where one first look in five does:
+    /// with fewer, two ranks would keep delaying each other.
     #[inline]
     pub fn learn(&mut self, vain_looks: u32) {
         self.0 = match vain_looks {
             0 => self.0.saturating_sub(1),
-            1..=PROMPT_LOOKS => (self.0 + UNIT / 2).min(LONGEST),
+            1..=PROMPT_LOOKS => (self.0 + UNIT / 4).min(LONGEST),
             _ => self.0 / 2,
         };
     }
