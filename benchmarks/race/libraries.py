@@ -1,4 +1,4 @@
-"""The MPI libraries that race and imb compare, and how each one is built against and started."""
+"""The MPI libraries that race, imb and apps compare, and how each one is built against and started."""
 
 import argparse
 import os
@@ -66,6 +66,28 @@ def choose(parser: argparse.ArgumentParser, args: argparse.Namespace) -> list[Li
     for library in found:
         library.launch += ["-n", str(args.ranks)]
     return [library for library in found if library.name not in skipped]
+
+
+def choose_with_mpich_abi(
+    parser: argparse.ArgumentParser, args: argparse.Namespace
+) -> list[Library]:
+    """Those of `choose` that can run one and the same binary. Open MPI has another ABI."""
+    chosen = [library for library in choose(parser, args) if not library.name.startswith("ompi")]
+    if len(chosen) < 2:
+        parser.error("--skip must leave intel or mpich")
+    return chosen
+
+
+def launch_binary(library: Library, folder: Path) -> list[str]:
+    """How to start a binary that asks for libmpi.so.12, which Debian's MPICH names otherwise."""
+    if library.name != "mpich":
+        return library.launch
+    found = Path(run(["gcc", "-print-file-name=libmpich.so.12"]).strip())
+    (folder / "libmpi.so.12").symlink_to(found.resolve(strict=True))
+    return [
+        *library.launch,
+        *["env", f"LD_PRELOAD={folder}/libmpi.so.12", f"LD_LIBRARY_PATH={folder}"],
+    ]
 
 
 def install_checkout() -> Path:
@@ -156,10 +178,10 @@ def between_hosts(link: str, hosts: str, rmpi: Path) -> list[Library]:
     ]
 
 
-def run(command: list[str], seconds: int = 120) -> str:
+def run(command: list[str], seconds: int = 120, folder: Path | None = None) -> str:
     limited = ["timeout", "-k", "5", str(seconds), *command]
     done = subprocess.run(
-        limited, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
+        limited, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False
     )
     if done.returncode:
         raise RunError(f"exit {done.returncode} from {' '.join(command)}\n{done.stderr}")
