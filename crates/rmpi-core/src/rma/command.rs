@@ -19,8 +19,8 @@ pub(super) const BATCH: Tag = Tag(0);
 
 /// Data and results up to this size travel in a batch and its reply.
 pub(super) const INLINE_BYTES: usize = 4096;
-/// A batch or its results pass this size only by their last command.
-pub(super) const FULL_BATCH_BYTES: usize = 4096;
+/// A batch or its results pass this size only by their last command. One short command does not fill it.
+pub(super) const FULL_BATCH_BYTES: usize = INLINE_BYTES + 120;
 /// The room that a server keeps for a batch. Only a long datatype needs more.
 pub(super) const INBOX_BYTES: usize = 16 << 10;
 
@@ -66,6 +66,7 @@ impl Verb {
         )
     }
 
+    #[inline(always)]
     fn encode(self) -> [u8; 4] {
         let exclusive = |kind| u8::from(kind == LockKind::Exclusive);
         match self {
@@ -81,6 +82,7 @@ impl Verb {
         }
     }
 
+    #[inline(always)]
     fn decode([code, detail, overtakes, _]: [u8; 4]) -> Option<Verb> {
         let op = BuiltinOp::ALL.get(usize::from(detail)).copied();
         let kind = if detail == 1 {
@@ -154,6 +156,14 @@ pub(super) struct Command {
 }
 
 impl Command {
+    #[inline]
+    pub fn result_bytes(&self) -> usize {
+        match self.verb.has_result() {
+            true => self.items.bytes(),
+            false => 0,
+        }
+    }
+
     /// The tag of the message with the data, unless that is in the batch.
     pub fn data_tag(&self) -> Option<Tag> {
         self.tag.filter(|_| self.data_bytes > INLINE_BYTES)
@@ -161,12 +171,11 @@ impl Command {
 
     #[inline]
     pub fn encode(&self, data: &Buffer, batch: &mut Vec<u8>) {
-        let (start, end) = (batch.len(), batch.len() + size_of::<Header>());
-        batch.resize(end, 0);
+        let mut derived = Vec::new();
         let datatype = self.items.datatype.as_builtin().map_or_else(
             || {
-                self.items.datatype.encode(batch);
-                Builtin::ALL.len() + batch.len() - end
+                self.items.datatype.encode(&mut derived);
+                Builtin::ALL.len() + derived.len()
             },
             |builtin| builtin as usize,
         );
@@ -178,7 +187,10 @@ impl Command {
             datatype,
             data_bytes: self.data_bytes,
         };
-        batch[start..end].copy_from_slice(bytemuck::bytes_of(&header));
+        batch.extend_from_slice(bytemuck::bytes_of(&header));
+        if !derived.is_empty() {
+            batch.append(&mut derived);
+        }
         if self.data_tag().is_none() {
             data.pack_onto(0, self.data_bytes, batch);
         }
@@ -211,7 +223,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The next command, and the data that came with it.
-    #[inline]
+    #[inline(always)]
     pub fn command(&mut self) -> Result<Option<(Command, Buffer)>> {
         if self.unread.is_empty() {
             return Ok(None);
@@ -238,6 +250,7 @@ impl<'a> Reader<'a> {
         Ok(Some((command, data)))
     }
 
+    #[inline(always)]
     fn value<T: Pod>(&mut self) -> Result<T> {
         let mut value = T::zeroed();
         self.batch.pack(
@@ -247,11 +260,13 @@ impl<'a> Reader<'a> {
         Ok(value)
     }
 
+    #[inline(always)]
     fn bytes(&mut self, len: usize) -> Result<Buffer> {
         Ok(self.batch.slice(self.advance(len)?, len))
     }
 
     /// Skips `len` bytes, and returns where they begin.
+    #[inline(always)]
     fn advance(&mut self, len: usize) -> Result<usize> {
         if len > self.unread.len() {
             return Err(malformed());

@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use super::clerk::Clerk;
+use rmpi_datatype::Buffer;
+
 use super::command::{DONE, REFUSED, Reader};
 use super::mailbox::Mailbox;
 use super::memory::Own;
@@ -23,13 +24,15 @@ const LOOKS: u32 = 32;
 const STREAK: u32 = 16;
 
 pub(super) struct Desk {
+    own: Arc<Own>,
     /// In the order of their origins.
     mailboxes: Box<[(Rank, Mailbox)]>,
     duty: Mutex<Duty>,
 }
 
+/// Whoever holds it may answer.
+#[derive(Default)]
 struct Duty {
-    clerk: Clerk,
     /// The places of the watched mailboxes. A task exists while there are any.
     watched: Vec<usize>,
     /// Whether there has been a request or a knock since the task last asked.
@@ -38,12 +41,11 @@ struct Duty {
 
 impl Desk {
     pub fn new(own: Arc<Own>, mailboxes: Box<[(Rank, Mailbox)]>) -> Arc<Desk> {
-        let duty = Mutex::new(Duty {
-            clerk: Clerk::new(own),
-            watched: Vec::new(),
-            was_wanted: false,
-        });
-        Arc::new(Desk { mailboxes, duty })
+        Arc::new(Desk {
+            own,
+            mailboxes,
+            duty: Mutex::default(),
+        })
     }
 
     /// Answers what `origin` has posted, and watches for more.
@@ -52,7 +54,7 @@ impl Desk {
             return;
         };
         let (mailbox, mut duty) = (&self.mailboxes[place].1, locked(&self.duty));
-        answer(mailbox, &mut duty.clerk);
+        answer(mailbox, &self.own);
         let needs_task = duty.watched.is_empty();
         if !duty.watched.contains(&place) {
             duty.watched.push(place);
@@ -71,9 +73,9 @@ impl Desk {
         let Ok(mut duty) = self.duty.try_lock() else {
             return false;
         };
-        let (duty, mut answered) = (&mut *duty, false);
+        let mut answered = false;
         for &place in &duty.watched {
-            answered |= answer(&self.mailboxes[place].1, &mut duty.clerk);
+            answered |= answer(&self.mailboxes[place].1, &self.own);
         }
         duty.was_wanted |= answered;
         answered
@@ -113,23 +115,25 @@ impl Desk {
     }
 }
 
-#[inline]
-fn answer(mailbox: &Mailbox, clerk: &mut Clerk) -> bool {
+fn answer(mailbox: &Mailbox, own: &Own) -> bool {
     mailbox.answer(|commands, reply| {
-        let (mut commands, mut verdict, mut len) = (Reader::of(commands), DONE, size_of_val(&DONE));
-        while let Some(read) = commands.command().transpose() {
-            let Ok((command, data)) = read else {
-                verdict = REFUSED;
-                break;
-            };
-            match clerk.perform(&command, &data) {
-                Some(result) => {
-                    reply.copy_range_from(len, &result, 0, result.bytes());
-                    len += result.bytes();
-                }
-                None => verdict = REFUSED,
-            }
-        }
-        reply.unpack(0, &[verdict]);
+        let done = perform_all(Reader::of(commands), reply, own);
+        reply.unpack(0, &[if done { DONE } else { REFUSED }]);
     })
+}
+
+/// Leaves the results behind the verdict, and says whether every command was carried out.
+#[inline(always)]
+fn perform_all(mut commands: Reader<'_>, reply: &Buffer, own: &Own) -> bool {
+    let (mut done, mut len) = (true, size_of_val(&DONE));
+    loop {
+        match commands.command() {
+            Ok(Some((ref command, ref data))) => {
+                let result = reply.slice(len, command.result_bytes());
+                done &= own.perform(command, data, &result);
+                len += result.bytes();
+            }
+            ended => return done && ended.is_ok(),
+        }
+    }
 }

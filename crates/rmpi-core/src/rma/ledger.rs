@@ -139,8 +139,9 @@ impl Ledger {
             },
             data,
         );
-        self.results
-            .extend(result.map(|result| (result.clone(), result_bytes)));
+        if let Some(result) = result {
+            self.results.push((result.clone(), result_bytes));
+        }
         self.result_bytes += result_bytes;
         if self.batch.len().max(self.result_bytes) >= FULL_BATCH_BYTES {
             self.dispatch()
@@ -206,23 +207,28 @@ impl Ledger {
         let Some(courier) = self.courier.as_mut().filter(|_| is_alone && fits) else {
             return false;
         };
-        let delivery = courier.deliver(commands);
-        if let Delivery::Declined { knock } = delivery {
-            if knock {
-                self.knock();
+        match courier.deliver(commands) {
+            Delivery::Answered => {
+                let read = |reply: &Buffer| distribute(reply, &self.results, self.target);
+                self.failure = courier.mailbox.read_reply(read).err();
+                self.forget_batch();
+                return self.failure.is_none();
             }
-            return false;
+            Delivery::Waiting => {
+                let reply = courier.mailbox.future_reply();
+                self.await_mailbox(reply);
+            }
+            Delivery::Declined { knock: true } => self.knock(),
+            Delivery::Declined { knock: false } => {}
         }
-        let reply = courier.mailbox.reply();
+        false
+    }
+
+    #[inline]
+    fn forget_batch(&mut self) {
         self.batch.clear();
-        self.result_bytes = 0;
-        if delivery == Delivery::Waiting {
-            self.await_mailbox(reply);
-            return false;
-        }
-        self.failure = distribute(&reply, &self.results, self.target).err();
         self.results.clear();
-        self.failure.is_none()
+        self.result_bytes = 0;
     }
 
     fn knock(&mut self) {
@@ -239,6 +245,7 @@ impl Ledger {
     #[cold]
     fn await_mailbox(&mut self, reply: Buffer) {
         let places = mem::take(&mut self.results);
+        self.forget_batch();
         self.knock();
         // A failure is kept for the flush to report.
         if self.send_batch(true).is_ok()
@@ -280,7 +287,7 @@ impl Ledger {
     fn open_batch(&mut self) -> &mut Vec<u8> {
         if self.batch.is_empty() {
             self.batch.reserve(FIRST_CAPACITY);
-            self.batch.resize(size_of::<Envelope>(), 0);
+            self.batch.extend_from_slice(&[0; size_of::<Envelope>()]);
         }
         &mut self.batch
     }

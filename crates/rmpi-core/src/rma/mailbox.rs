@@ -15,12 +15,12 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use rmpi_datatype::Buffer;
 
-use super::command::INLINE_BYTES;
+use super::command::FULL_BATCH_BYTES;
 use super::memory::bytes_of;
 use crate::Segment;
 
 /// The room for a batch's commands, and for its reply.
-pub(super) const CAPACITY: usize = INLINE_BYTES + 120;
+pub(super) const CAPACITY: usize = FULL_BATCH_BYTES;
 
 /// CPUs fetch lines in pairs, so the two sides stay two lines apart.
 #[repr(C, align(128))]
@@ -117,9 +117,14 @@ impl Mailbox {
         true
     }
 
-    /// For the origin, which reads it only between the answer and its next post.
+    /// For the origin, between the answer and its next post.
     #[inline]
-    pub fn reply(&self) -> Buffer {
-        (self.sides().reply.bytes()).kept_alive_by(self.segment.clone())
+    pub fn read_reply<T>(&self, read: impl FnOnce(&Buffer) -> T) -> T {
+        read(&self.sides().reply.bytes())
+    }
+
+    /// Where the reply will be, for an origin that reads it later.
+    pub fn future_reply(&self) -> Buffer {
+        self.read_reply(|reply| reply.clone().kept_alive_by(self.segment.clone()))
     }
 }

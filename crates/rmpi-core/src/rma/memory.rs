@@ -102,18 +102,20 @@ pub(super) enum Extent {
 }
 
 impl Own {
-    /// The items, if they lie in the window.
+    /// The items, if they lie in the window, for an operation that goes on after the call.
     pub fn buffer(self: &Arc<Self>, items: &Items) -> Option<Buffer> {
-        let Items {
-            offset,
-            count,
-            ref datatype,
-        } = *items;
-        let buffer = match &self.extent {
-            Extent::Fixed(part) => with_items(part, offset, count, datatype, Buffer::clone)?,
-            Extent::Attached(_) => self.attached_items(items)?,
-        };
-        Some(buffer.kept_alive_by(self.clone()))
+        self.with_items(items, |items| items.clone().kept_alive_by(self.clone()))
+    }
+
+    /// Lends the items, if they lie in the window.
+    #[inline(always)]
+    pub fn with_items<T>(&self, items: &Items, visit: impl FnOnce(&Buffer) -> T) -> Option<T> {
+        match &self.extent {
+            Extent::Fixed(part) => {
+                with_items(part, items.offset, items.count, &items.datatype, visit)
+            }
+            Extent::Attached(_) => self.attached_items(items).as_ref().map(visit),
+        }
     }
 
     fn attached_items(&self, items: &Items) -> Option<Buffer> {

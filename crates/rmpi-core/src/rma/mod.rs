@@ -7,7 +7,6 @@
 
 mod access;
 mod active;
-mod clerk;
 mod command;
 mod control;
 mod desk;
@@ -20,6 +19,7 @@ mod mailbox;
 mod memory;
 mod neighbour;
 mod passive;
+mod perform;
 mod remote;
 mod server;
 mod setup;

@@ -63,7 +63,6 @@ pub(super) struct Courier {
 }
 
 /// What came of offering a batch to a mailbox.
-#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Delivery {
     Answered,
     /// It lies in the mailbox, and the target must be told.

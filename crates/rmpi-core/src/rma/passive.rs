@@ -99,7 +99,7 @@ impl Window {
     #[inline]
     pub fn flush(&self, rank: Rank) -> Result<()> {
         match self.locked_target(rank)?.and_then(Target::remote) {
-            Some(remote) if remote.flush_by_mailbox() => self.sync(),
+            Some(remote) if remote.flush_by_mailbox() => self.give_way(),
             Some(remote) => remote::flush([remote].into_iter())?,
             None => self.sync(),
         }

@@ -6,10 +6,11 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use rmpi_datatype::Buffer;
+use rmpi_datatype::{Buffer, Datatype};
 
-use super::clerk::{Clerk, room};
-use super::command::{BATCH, Channels, Command, DONE, INBOX_BYTES, Reader, Verb, malformed};
+use super::command::{
+    BATCH, Channels, Command, DONE, INBOX_BYTES, INLINE_BYTES, Reader, Verb, malformed,
+};
 use super::control::Claim;
 use super::desk::Desk;
 use super::memory::Own;
@@ -17,10 +18,12 @@ use crate::{ErrorClass, Mode, Rank, Result, Status, Tag};
 
 pub(super) struct Server {
     channels: Channels,
-    clerk: Clerk,
+    own: Arc<Own>,
     desk: Arc<Desk>,
     /// The results so far of the batch at hand.
     results: Vec<u8>,
+    /// Room for one short result.
+    stage: Buffer,
     /// The reply that has no results.
     acknowledgement: Buffer,
     /// The origins that have yet to hear that a command of theirs was refused.
@@ -31,9 +34,10 @@ impl Server {
     pub fn new(channels: Channels, own: Arc<Own>, desk: Arc<Desk>) -> Server {
         Server {
             channels,
-            clerk: Clerk::new(own),
+            own,
             desk,
             results: Vec::new(),
+            stage: room(INLINE_BYTES),
             acknowledgement: room(1),
             refused: Vec::new(),
         }
@@ -83,7 +87,7 @@ impl Server {
                 (Verb::Lock(claim), _) => {
                     self.grant(claim, origin, command.tag.ok_or_else(malformed)?)
                 }
-                (Verb::Unlock(kind), _) => self.clerk.own.control.lock.release(kind),
+                (Verb::Unlock(kind), _) => self.own.control.lock.release(kind),
                 (Verb::Knock, _) => {
                     (self.desk).hear_knock(origin, self.channels.commands.runtime())
                 }
@@ -105,7 +109,7 @@ impl Server {
     fn grant(&self, claim: Claim, origin: Rank, tag: Tag) {
         let (replies, own, granted) = (
             self.channels.replies.clone(),
-            self.clerk.own.clone(),
+            self.own.clone(),
             self.acknowledgement.clone(),
         );
         drop(replies.runtime().spawn_served(async move {
@@ -125,7 +129,7 @@ impl Server {
         origin: Rank,
         tag: Tag,
     ) -> Result<()> {
-        if let (Verb::Put, Some(place)) = (command.verb, self.clerk.own.buffer(&command.items)) {
+        if let (Verb::Put, Some(place)) = (command.verb, self.own.buffer(&command.items)) {
             return self.receive(&place, origin, tag).await;
         }
         let data = room(command.data_bytes);
@@ -134,7 +138,7 @@ impl Server {
     }
 
     fn access(&mut self, command: &Command, data: &Buffer, origin: Rank) -> Result<()> {
-        let result = self.clerk.perform(command, data);
+        let result = self.result_of(command, data);
         if result.is_none() && !self.refused.contains(&origin) {
             self.refused.push(origin);
         }
@@ -145,6 +149,17 @@ impl Server {
             None => result.pack_onto(0, result.bytes(), &mut self.results),
         }
         Ok(())
+    }
+
+    /// `None` if the command does not fit the window.
+    fn result_of(&self, command: &Command, data: &Buffer) -> Option<Buffer> {
+        let result = match (command.verb, command.tag, command.result_bytes()) {
+            (Verb::Get, ..) => return self.own.buffer(&command.items),
+            (_, _, 0) => Buffer::empty(),
+            (_, None, bytes @ ..=INLINE_BYTES) => self.stage.slice(0, bytes),
+            (_, _, bytes) => room(bytes),
+        };
+        self.own.perform(command, data, &result).then_some(result)
     }
 
     async fn receive(&self, into: &Buffer, origin: Rank, tag: Tag) -> Result<()> {
@@ -163,4 +178,8 @@ impl Server {
             .isend(data, origin, tag, Mode::Standard)
             .map(drop)
     }
+}
+
+fn room(bytes: usize) -> Buffer {
+    Buffer::scratch(bytes, &Datatype::BYTE)
 }

@@ -1,0 +1,59 @@
+//! Carries out the commands that read and write this rank's part of a window.
+
+use rmpi_datatype::Buffer;
+
+use super::access::{Access, Place, Update};
+use super::command::{Command, Verb};
+use super::memory::Own;
+use crate::Rank;
+
+impl Own {
+    /// Says whether the command fits the window. If it has a result, `result` has room for that.
+    #[inline(always)]
+    pub fn perform(&self, command: &Command, data: &Buffer, result: &Buffer) -> bool {
+        let done = self.with_items(
+            &command.items,
+            #[inline(always)]
+            |place| match command.verb {
+                Verb::Put => {
+                    place.copy_from(data);
+                    true
+                }
+                Verb::Get => {
+                    result.copy_from(place);
+                    true
+                }
+                Verb::Accumulate(op) | Verb::GetAccumulate(op) => {
+                    let previous = command.verb.has_result().then_some(result);
+                    self.update(Update::Combine { op, operand: data }, place, previous)
+                }
+                Verb::CompareAndSwap => {
+                    let half = data.count() / 2;
+                    let (expected, new) = (&data.slice(0, half), &data.slice(half, half));
+                    self.update(
+                        Update::CompareAndSwap { expected, new },
+                        place,
+                        Some(result),
+                    )
+                }
+                Verb::Lock(_) | Verb::Unlock(_) | Verb::Knock | Verb::Stop => false,
+            },
+        );
+        done == Some(true)
+    }
+
+    fn update(&self, update: Update<'_>, place: &Buffer, previous: Option<&Buffer>) -> bool {
+        let items = Place {
+            rank: Rank::NULL,
+            displacement: 0,
+            count: place.count(),
+            datatype: place.datatype(),
+        };
+        let checked = Access::Update { update, previous }.check(items);
+        let fits = checked.is_ok_and(|count| count == place.count());
+        if fits {
+            update.apply(&self.control.gate, self.visitor, place, previous);
+        }
+        fits
+    }
+}
