@@ -9,9 +9,9 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicI32, Ordering};
 
 use rmpi_core::ErrorClass;
+use rmpi_job::locked;
 
 use crate::failure::{Result, refuse};
-use crate::process::lock;
 use crate::{Constant, mpi};
 
 macro_rules! classes {
@@ -134,7 +134,7 @@ fn predefined(code: i32) -> Option<&'static (Constant, &'static str)> {
 pub fn class_of(code: i32) -> Option<i32> {
     predefined(code)
         .map(|_| code)
-        .or_else(|| Some(lock(&ADDED).get(&code)?.class))
+        .or_else(|| Some(locked(&ADDED).get(&code)?.class))
 }
 
 /// A code's name in the header, or else its number.
@@ -152,7 +152,7 @@ pub fn remember(code: i32, details: &str) {
 
 pub fn describe(code: i32) -> Option<String> {
     let Some((_, words)) = predefined(code) else {
-        return Some(lock(&ADDED).get(&code)?.words.clone().unwrap_or_default());
+        return Some(locked(&ADDED).get(&code)?.words.clone().unwrap_or_default());
     };
     Some(
         match LATEST.try_with(|latest| latest.borrow().get(&code).cloned()) {
@@ -164,7 +164,7 @@ pub fn describe(code: i32) -> Option<String> {
 
 /// The value of the attribute `MPI_LASTUSEDCODE`: the highest class.
 pub fn last_used() -> &'static AtomicI32 {
-    let added = lock(&ADDED);
+    let added = locked(&ADDED);
     let highest = added.values().map(|entry| entry.class).max();
     LAST_USED.store(
         highest.unwrap_or(0).max(mpi::ERR_LASTCODE.int()),
@@ -178,7 +178,7 @@ pub fn add(class: Option<i32>) -> Result<i32> {
     if let Some(class) = class.filter(|&class| class_of(class) != Some(class)) {
         refuse!(ERR_ARG, "errorclass", "{class} is not an error class");
     }
-    let mut added = lock(&ADDED);
+    let mut added = locked(&ADDED);
     let code = added
         .keys()
         .next_back()
@@ -198,7 +198,7 @@ pub fn add(class: Option<i32>) -> Result<i32> {
 }
 
 pub fn set_words(code: i32, words: Option<String>) -> Result {
-    match lock(&ADDED).get_mut(&code) {
+    match locked(&ADDED).get_mut(&code) {
         Some(entry) if words.is_some() || entry.words.is_some() => entry.words = words,
         Some(_) => refuse!(ERR_ARG, "errorcode", "code {code} has no string"),
         None => refuse!(
@@ -212,7 +212,7 @@ pub fn set_words(code: i32, words: Option<String>) -> Result {
 
 pub fn remove(code: i32, is_class: bool) -> Result {
     let argument = if is_class { "errorclass" } else { "errorcode" };
-    let mut added = lock(&ADDED);
+    let mut added = locked(&ADDED);
     let Some(entry) = added
         .get(&code)
         .filter(|entry| (entry.class == code) == is_class)

@@ -3,9 +3,10 @@
 
 use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use rmpi_core::Runtime;
+use rmpi_job::locked;
 
 use crate::failure::{Failure, Result};
 use crate::{Constant, mpi};
@@ -57,11 +58,6 @@ struct Life {
     ended: bool,
 }
 
-/// Locks a mutex even if a panic, which an entry has since reported, passed through it.
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 /// Whether several threads may be inside MPI at once.
 #[inline]
 pub fn is_threaded() -> bool {
@@ -100,7 +96,7 @@ pub fn not_running() -> Failure {
 
 /// Starts the runtime if need be, for the world model or a session.
 pub fn join(level: ThreadLevel) -> Result<&'static Runtime> {
-    let mut life = lock(&LIFE);
+    let mut life = locked(&LIFE);
     if life.ended {
         return Err(not_running());
     }
@@ -117,7 +113,7 @@ pub fn join(level: ThreadLevel) -> Result<&'static Runtime> {
 
 /// Undoes [`join`]. Without `MPI_Finalize` the runtime lives until exit, as a session may follow.
 pub fn leave() -> Result {
-    let mut life = lock(&LIFE);
+    let mut life = locked(&LIFE);
     life.users -= 1;
     if life.users == 0 && is_finalized() {
         life.ended = true;

@@ -10,7 +10,6 @@ mod error;
 pub mod fuzzing;
 mod ids;
 pub mod io;
-mod mutex;
 mod p2p;
 pub mod rma;
 mod runtime;

@@ -5,7 +5,7 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::net::RecvFlags;
 use serde::{Deserialize, Serialize};
@@ -14,6 +14,7 @@ use crate::codec::{self, Frames};
 use crate::diagnosis::Testimony;
 use crate::error::{JobError, Result};
 use crate::inherited;
+use crate::locked;
 
 /// The variable that holds the channel's file descriptor.
 pub const FD_VARIABLE: &str = "RMPI_CONTROL_FD";
@@ -105,7 +106,7 @@ impl Control {
 
     pub fn send(&self, message: &RankMessage) -> Result<()> {
         let frame = codec::frame(message)?;
-        let _whole_frames = self.sending.lock().unwrap_or_else(PoisonError::into_inner);
+        let _whole_frames = locked(&self.sending);
         Ok(inherited::send_all(self.socket.as_fd(), &frame)?)
     }
 
@@ -116,7 +117,7 @@ impl Control {
     }
 
     fn receive(&self, flags: RecvFlags) -> Result<Option<LauncherMessage>> {
-        let mut frames = self.received.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut frames = locked(&self.received);
         loop {
             while let Some(body) = frames.next_body()? {
                 if let Ok(message) = codec::decode(body) {

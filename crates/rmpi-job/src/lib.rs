@@ -9,12 +9,14 @@ pub mod diagnosis;
 mod error;
 mod inherited;
 mod job;
+mod mutex;
 pub mod pmi;
 pub mod settings;
 
 pub use control::{Control, LauncherMessage, RankMessage};
 pub use error::{JobError, Result};
 pub use job::Job;
+pub use mutex::locked;
 pub use settings::{
     Kind, Queue, QueueKind, ReceiveQueues, Setting, SettingError, Settings, TransportChoice,
     VerbsConnect,

@@ -4,10 +4,11 @@ use std::io::PipeWriter;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::process::Stdio;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use rmpi_job::locked;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -75,7 +76,7 @@ impl Process {
         self.listener = Some(tokio::spawn(async move {
             let mut bytes = [0; 128];
             while let Ok(count @ 1..) = reader.read(&mut bytes).await {
-                let mut kept = last_words.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut kept = locked(&last_words);
                 kept.extend(&bytes[..count]);
                 let excess = kept.len().saturating_sub(LAST_WORDS_BYTES);
                 kept.drain(..excess);
@@ -112,10 +113,7 @@ impl Process {
         if let Some(listener) = self.listener.take() {
             let _ = timeout(Duration::from_millis(200), listener).await;
         }
-        let bytes = self
-            .last_words
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
+        let bytes = locked(&self.last_words);
         String::from_utf8_lossy(&bytes).trim().into()
     }
 }

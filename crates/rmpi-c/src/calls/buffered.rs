@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rmpi_core::{Persistent, Rank, SendBuffer, Status, Tag};
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 use super::{Comm, OutRequest};
 use crate::boundary::{Address, Length, Out, Owner, Value};
@@ -11,12 +12,12 @@ use crate::failure::{Failure, Result, refuse};
 use crate::handles::Ref;
 use crate::mpi;
 use crate::objects::{BufferSlot, Communicator, Request, RequestKind, Session};
-use crate::process::{self, lock};
+use crate::process;
 
 static PROCESS_BUFFER: BufferSlot = BufferSlot::new(None);
 
 fn attached(slot: &BufferSlot) -> Option<Arc<SendBuffer>> {
-    lock(slot).as_ref().map(|(buffer, ..)| Arc::clone(buffer))
+    locked(slot).as_ref().map(|(buffer, ..)| Arc::clone(buffer))
 }
 
 /// Sends through the nearest buffer, and returns a request that has already ended.
@@ -62,7 +63,7 @@ fn attach(slot: &BufferSlot, address: Address, size: Value) -> Result {
             .get()
             .map(|Length(size)| (SendBuffer::with_capacity(size), size))?,
     };
-    let mut slot = lock(slot);
+    let mut slot = locked(slot);
     if slot.is_some() {
         refuse!(
             ERR_BUFFER,
@@ -76,7 +77,7 @@ fn attach(slot: &BufferSlot, address: Address, size: Value) -> Result {
 
 fn detach(slot: &BufferSlot, address: &Out<Address>, size: &Out<usize>) -> Result {
     flush(slot)?;
-    let (base, length) = lock(slot)
+    let (base, length) = locked(slot)
         .take()
         .map_or((0, 0), |(_, base, length)| (base, length));
     address.set_pointer(base)?;

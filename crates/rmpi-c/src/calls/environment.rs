@@ -5,6 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rmpi_core::Allocation;
+use rmpi_job::locked;
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
 
 use super::{Comm, Hints, buffered};
@@ -12,7 +13,7 @@ use crate::boundary::{Address, Length, Out, OutText, Value};
 use crate::failure::{Failure, Result, refuse};
 use crate::handles::{Handle, Ref};
 use crate::objects::{Communicator, Info, Name};
-use crate::process::{self, ThreadLevel, WORLD, World, lock};
+use crate::process::{self, ThreadLevel, WORLD, World};
 use crate::{Constant, mpi};
 
 pub fn init() -> Result {
@@ -166,12 +167,12 @@ pub fn alloc_mem(Length(size): Length, _info: Hints, baseptr: Out<Address>) -> R
         )
     })?;
     let base = allocation.base().expose_provenance();
-    lock(&ALLOCATIONS).insert(base, allocation);
+    locked(&ALLOCATIONS).insert(base, allocation);
     baseptr.set_pointer(base)
 }
 
 pub fn free_mem(base: Address) -> Result {
-    let allocation = lock(&ALLOCATIONS).remove(&base.bits());
+    let allocation = locked(&ALLOCATIONS).remove(&base.bits());
     if allocation.is_none() && base.bits() != 0 {
         refuse!(
             ERR_BASE,

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use rmpi_core::{Message, Mode, Persistent, Rank, Status, Tag};
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 use super::{Comm, OutRequest};
 use crate::boundary::{CStatus, Out, Owner};
@@ -11,7 +12,7 @@ use crate::failure::Result;
 use crate::handles::{Handle, Kind, Ref, Reserved};
 use crate::mpi;
 use crate::objects::{Matched, Request, RequestKind, report};
-use crate::process::{self, lock};
+use crate::process;
 
 #[inline(always)]
 pub fn send(buffer: Buffer, dest: Rank, tag: Tag, comm: Comm) -> Result {
@@ -208,7 +209,7 @@ fn start_receiving(buffer: &Buffer, place: &OutMessage) -> Result<(rmpi_core::Re
     if !place.handle().is(mpi::MESSAGE_NO_PROC) {
         let matched = place.get()?;
         (message, owner) = (
-            lock(&matched.message).take(),
+            locked(&matched.message).take(),
             Owner::Object(Kind::Comm, matched.comm),
         );
         matched.free()?;

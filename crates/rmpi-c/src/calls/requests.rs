@@ -4,13 +4,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rmpi_core::{Completion, State, Status};
+use rmpi_job::locked;
 
 use super::OutRequest;
 use crate::boundary::{Address, Array, Function, Owner};
 use crate::failure::{Result, refuse};
 use crate::handles::{Handle, Ref};
 use crate::objects::{Generalized, Request, RequestKind};
-use crate::process::{self, lock};
+use crate::process;
 
 pub fn start(request: OutRequest) -> Result {
     request.get()?.start()
@@ -56,7 +57,7 @@ pub fn grequest_start(
         kind,
         owner: Owner::Default,
     })?;
-    *lock(&generalized(&request)?.unfinished) = Some((completer, request.keep()));
+    *locked(&generalized(&request)?.unfinished) = Some((completer, request.keep()));
     place.set(request)
 }
 
@@ -68,7 +69,7 @@ fn generalized(request: &Request) -> Result<&Generalized> {
 }
 
 pub fn grequest_complete(request: Ref<Request>) -> Result {
-    let Some((completer, _kept)) = lock(&generalized(&request)?.unfinished).take() else {
+    let Some((completer, _kept)) = locked(&generalized(&request)?.unfinished).take() else {
         refuse!(ERR_REQUEST, "request", "it is complete already");
     };
     completer.complete(Ok(Status::EMPTY));

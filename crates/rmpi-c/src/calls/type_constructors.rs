@@ -3,12 +3,12 @@
 use std::sync::Mutex;
 
 use rmpi_datatype::{Builtin, Datatype, Distribution, Order};
+use rmpi_job::locked;
 
 use crate::boundary::{Array, Length, Out};
 use crate::failure::{Result, refuse};
 use crate::handles::{Owned, Ref};
 use crate::objects::{HasAttributes, Recipe, Type};
-use crate::process::lock;
 use crate::{Constant, mpi};
 
 type NewType = Out<Ref<Type>>;
@@ -357,7 +357,7 @@ fn fortran_kind(
     newtype: &NewType,
 ) -> Result {
     static MADE: Mutex<Vec<Owned<Type>>> = Mutex::new(Vec::new());
-    let mut made = lock(&MADE);
+    let mut made = locked(&MADE);
     let is_same = |known: &&Owned<Type>| {
         known.recipe.combiner == combiner && known.recipe.integers == integers
     };

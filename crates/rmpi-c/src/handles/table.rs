@@ -8,10 +8,12 @@ use std::mem::MaybeUninit;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
+use rmpi_job::locked;
+
 use super::{Handle, Kind};
 use crate::failure::{Failure, Result};
 use crate::mpi;
-use crate::process::{is_threaded, lock};
+use crate::process::is_threaded;
 
 const PREDEFINED: usize = 256;
 /// So many of the program's objects lie in the table itself, where one comparison finds them.
@@ -156,7 +158,7 @@ impl<T> Table<T> {
 
     #[inline(always)]
     fn with_vacancies<R>(&self, kind: Kind, change: impl FnOnce(&mut Vacancies) -> R) -> R {
-        let _guard = (kind != Kind::Request || is_threaded()).then(|| lock(&self.vacancies_lock));
+        let _guard = (kind != Kind::Request || is_threaded()).then(|| locked(&self.vacancies_lock));
         // SAFETY: either we hold the lock, or these are requests, which only the program's calls
         // make and free, and it has promised to make one call at a time.
         change(unsafe { &mut *self.vacancies.get() })

@@ -4,10 +4,11 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use rmpi_job::locked;
+
 use crate::boundary::{AttributeCall, Function};
 use crate::failure::{Failure, Result, refuse};
 use crate::handles::{Handle, Kind, Object, Owned, Ref, object};
-use crate::process::lock;
 
 pub struct Keyval {
     /// The sort of object that it was made for.
@@ -94,7 +95,7 @@ impl Attribute {
 
 impl Attributes {
     fn find(&self, keyval: Handle) -> Option<Attribute> {
-        lock(&self.0)
+        locked(&self.0)
             .iter()
             .find(|attribute| attribute.keyval.handle() == keyval)
             .cloned()
@@ -124,7 +125,7 @@ impl Attributes {
             value_type,
         };
         self.delete(object, keyval.handle())?;
-        lock(&self.0).push(attribute);
+        locked(&self.0).push(attribute);
         Ok(())
     }
 
@@ -134,14 +135,14 @@ impl Attributes {
             return Ok(());
         };
         attribute.delete(object)?;
-        lock(&self.0).retain(|other| !Arc::ptr_eq(&other.value, &attribute.value));
+        locked(&self.0).retain(|other| !Arc::ptr_eq(&other.value, &attribute.value));
         Ok(())
     }
 
     /// Deletes them all, the newest first.
     pub fn clear(&self, object: Handle) -> Result {
         loop {
-            let newest = lock(&self.0)
+            let newest = locked(&self.0)
                 .last()
                 .map(|attribute| attribute.keyval.handle());
             let Some(keyval) = newest else { return Ok(()) };
@@ -151,7 +152,7 @@ impl Attributes {
 
     /// The attributes for a duplicate of `object`.
     pub fn copy(&self, object: Handle) -> Result<Attributes> {
-        let originals = lock(&self.0).clone();
+        let originals = locked(&self.0).clone();
         let copies = originals
             .iter()
             .filter_map(|original| original.copy(object).transpose());
@@ -159,6 +160,6 @@ impl Attributes {
     }
 
     pub fn replace(&self, others: Attributes) {
-        *lock(&self.0) = std::mem::take(&mut lock(&others.0));
+        *locked(&self.0) = std::mem::take(&mut locked(&others.0));
     }
 }

@@ -4,13 +4,14 @@ use std::ops::Deref;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rmpi_core::{Comm, SendBuffer};
+use rmpi_job::locked;
 
 use super::{Attributes, HandlerSlot, HasAttributes, HasErrhandler, Info};
 use crate::boundary::{Out, OutText};
 use crate::failure::Result;
 use crate::handles::{Owned, Ref, object};
 use crate::mpi;
-use crate::process::{ThreadLevel, lock};
+use crate::process::ThreadLevel;
 
 pub struct Communicator {
     pub core: Comm,
@@ -126,11 +127,11 @@ impl Name {
     }
 
     pub fn set(&self, name: &str) -> Result {
-        *lock(&self.0) = name.trim_end_matches(' ').to_owned();
+        *locked(&self.0) = name.trim_end_matches(' ').to_owned();
         Ok(())
     }
 
     pub fn get(&self, name: &OutText, length: &Out<usize>) -> Result {
-        name.set_limited(&lock(&self.0), mpi::MAX_OBJECT_NAME, length)
+        name.set_limited(&locked(&self.0), mpi::MAX_OBJECT_NAME, length)
     }
 }

@@ -2,11 +2,13 @@
 
 use std::sync::{Mutex, OnceLock};
 
+use rmpi_job::locked;
+
 use super::{Communicator, Session};
 use crate::boundary::{Function, Owner};
 use crate::failure::{Result, refuse};
 use crate::handles::{Handle, Kind, Object, Owned, Ref, object};
-use crate::process::{self, lock};
+use crate::process;
 use crate::{Constant, error_codes, mpi};
 
 pub enum Errhandler {
@@ -55,7 +57,7 @@ pub struct HandlerSlot(Mutex<Option<Owned<Errhandler>>>);
 
 impl HandlerSlot {
     pub fn get(&self) -> Option<Owned<Errhandler>> {
-        lock(&self.0).clone()
+        locked(&self.0).clone()
     }
 
     /// Sets the handler of an object of `kind`.
@@ -71,7 +73,7 @@ impl HandlerSlot {
             );
         }
         // The old one's destructor is the program's code, so it runs after the lock is gone.
-        let old = lock(&self.0).replace(handler.keep());
+        let old = locked(&self.0).replace(handler.keep());
         drop(old);
         Ok(())
     }

@@ -2,9 +2,10 @@
 
 use std::sync::Mutex;
 
+use rmpi_job::locked;
+
 use crate::handles::{Ref, object};
 use crate::mpi;
-use crate::process::lock;
 
 #[derive(Default)]
 pub struct Info(Mutex<Vec<(String, String)>>);
@@ -34,7 +35,7 @@ impl Info {
     }
 
     pub fn get(&self, key: &str) -> Option<String> {
-        let pairs = lock(&self.0);
+        let pairs = locked(&self.0);
         pairs
             .iter()
             .find(|(known, _)| known == key)
@@ -42,7 +43,7 @@ impl Info {
     }
 
     pub fn set(&self, key: &str, value: &str) {
-        let mut pairs = lock(&self.0);
+        let mut pairs = locked(&self.0);
         match pairs.iter_mut().find(|(known, _)| known == key) {
             Some((_, old)) => value.clone_into(old),
             None => pairs.push((key.to_owned(), value.to_owned())),
@@ -51,22 +52,22 @@ impl Info {
 
     /// Returns whether the key was there.
     pub fn remove(&self, key: &str) -> bool {
-        lock(&self.0)
+        locked(&self.0)
             .extract_if(.., |(known, _)| known == key)
             .count()
             > 0
     }
 
     pub fn key_count(&self) -> usize {
-        lock(&self.0).len()
+        locked(&self.0).len()
     }
 
     pub fn key(&self, index: usize) -> Option<String> {
-        lock(&self.0).get(index).map(|(key, _)| key.clone())
+        locked(&self.0).get(index).map(|(key, _)| key.clone())
     }
 
     pub fn pairs(&self) -> Vec<(String, String)> {
-        lock(&self.0).clone()
+        locked(&self.0).clone()
     }
 
     pub fn update(&self, other: &Info) {

@@ -4,12 +4,13 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use rmpi_core::{Completer, Completion, Partitioned, Persistent, Runtime, State, Status};
+use rmpi_job::locked;
 
 use crate::Constant;
 use crate::boundary::{CStatus, Fortran, Function, Out, Owner};
 use crate::failure::{Failure, Result, refuse};
 use crate::handles::{Handle, Object, Owned, Ref, object};
-use crate::process::{self, is_threaded, lock};
+use crate::process::{self, is_threaded};
 
 pub struct Request {
     pub kind: RequestKind,
@@ -97,14 +98,14 @@ impl Request {
                 "only a persistent request can be started"
             );
         };
-        let started = lock(persistent).start();
+        let started = locked(persistent).start();
         started.map_err(|error| Failure::from(error).raised_on(self.owner))
     }
 
     pub fn cancel(&self) -> Result {
         match &self.kind {
             RequestKind::Once(request) => request.cancel(),
-            RequestKind::Persistent(persistent, _) => lock(persistent).cancel(),
+            RequestKind::Persistent(persistent, _) => locked(persistent).cancel(),
             RequestKind::Generalized(generalized) => generalized.cancel()?,
         }
         Ok(())
@@ -114,7 +115,7 @@ impl Request {
     pub fn inspect(&self, status: Option<CStatus>) -> Result {
         let outcome = match &self.kind {
             RequestKind::Once(request) => request.outcome(),
-            RequestKind::Persistent(persistent, _) => lock(persistent)
+            RequestKind::Persistent(persistent, _) => locked(persistent)
                 .active()
                 .and_then(rmpi_core::Request::outcome),
             RequestKind::Generalized(generalized) => return generalized.query(status),
@@ -183,7 +184,7 @@ impl Request {
         let owner = request.owner;
         let reported = match &request.kind {
             RequestKind::Persistent(persistent, _) => {
-                let ended = lock(persistent).take();
+                let ended = locked(persistent).take();
                 report(ended.map(rmpi_core::Request::wait), status)
             }
             RequestKind::Once(operation) => report(operation.outcome(), status).and(place.free()),
@@ -213,7 +214,7 @@ impl Completion for Ref<Request> {
     fn state(&self) -> State {
         match &self.kind {
             RequestKind::Once(request) => request.state(),
-            RequestKind::Persistent(persistent, _) => lock(persistent).state(),
+            RequestKind::Persistent(persistent, _) => locked(persistent).state(),
             RequestKind::Generalized(generalized) => generalized.request.state(),
         }
     }
@@ -258,7 +259,7 @@ impl Generalized {
     }
 
     pub fn free(&self) -> Result {
-        let Some(function) = lock(&self.free).take() else {
+        let Some(function) = locked(&self.free).take() else {
             return Ok(());
         };
         let code = match self.is_fortran.load(Ordering::Relaxed) {

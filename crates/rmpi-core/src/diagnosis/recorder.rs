@@ -5,15 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard};
 
-use rmpi_job::Job;
 use rmpi_job::diagnosis::{CallTotal, Event, EventKind, Profile, Testimony, TrafficTotal};
+use rmpi_job::{Job, locked};
 use rmpi_transport::Peer;
 use rustc_hash::FxHashMap;
 
 use super::clocks::now;
 use super::testify;
 use crate::engine::{Key, OperationId};
-use crate::mutex::locked;
 use crate::{Context, Status};
 
 const EVENTS_PER_BATCH: usize = 16 << 10;

@@ -5,12 +5,12 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use rmpi_job::diagnosis::{Exchange, Role, Testimony, Wait};
+use rmpi_job::locked;
 use rmpi_transport::Peer;
 
 use super::{call_site, exchange, testify};
 use crate::Runtime;
 use crate::engine::{Key, OperationId};
-use crate::mutex::locked;
 
 const NOTED_AFTER: Duration = Duration::from_millis(50);
 const IDLE_AFTER: Duration = Duration::from_millis(500);

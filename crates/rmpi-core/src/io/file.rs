@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use rmpi_job::locked;
+
 use super::access::Split;
 use super::agreement::{agree, agree_on};
 use super::failure::describe;
@@ -12,7 +14,6 @@ use super::keeper::Keeper;
 use super::storage::Storage;
 use super::worker::Worker;
 use super::{Hints, OpenMode, View};
-use crate::mutex::locked;
 use crate::runtime::Errands;
 use crate::{Comm, Completer, Error, ErrorClass, Group, Rank, Request, Result, Runtime, Status};
 

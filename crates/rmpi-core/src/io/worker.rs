@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use rmpi_job::locked;
 use rmpi_transport::with_signals_blocked;
-
-use crate::mutex::locked;
 
 type Job = Box<dyn FnOnce() + Send>;
 

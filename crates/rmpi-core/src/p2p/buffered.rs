@@ -4,9 +4,9 @@ use std::collections::VecDeque;
 use std::sync::{Mutex, MutexGuard};
 
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 use super::completion::all_of;
-use crate::mutex::locked;
 use crate::{Channel, Error, ErrorClass, Mode, Rank, Request, Result, Runtime, Status, Tag};
 
 /// An allowance of bytes for copies that have not left yet. The copies are on the heap, so the

@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 use super::completion::all_of;
-use crate::mutex::locked;
 use crate::{
     Channel, Comm, Completer, Context, Error, ErrorClass, Mode, Persistent, Rank, Request, Result,
     Status, Tag,

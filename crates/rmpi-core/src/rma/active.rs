@@ -3,10 +3,10 @@
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 use super::epoch::{Hold, Span, out_of_order};
 use super::{Window, remote};
-use crate::mutex::locked;
 use crate::{Channel, Collective, Error, ErrorClass, Group, Mode, Rank, Request, Result, Tag};
 
 const POSTED: Tag = Tag(0);

@@ -9,11 +9,11 @@ use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 use super::command::{DONE, REFUSED, Reader};
 use super::mailbox::Mailbox;
 use super::memory::Own;
-use crate::mutex::locked;
 use crate::{Rank, Runtime, Status};
 
 /// How long the mailboxes are watched after the last request.

@@ -5,7 +5,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicUsize};
 
-use crate::mutex::locked;
+use rmpi_job::locked;
+
 use crate::{Error, ErrorClass, Rank, Request, Result};
 
 /// The access epoch, unless it consists of locks on single ranks.

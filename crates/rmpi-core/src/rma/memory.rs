@@ -7,11 +7,11 @@ use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rmpi_datatype::{Buffer, Datatype};
+use rmpi_job::locked;
 
 use super::command::Items;
 use super::control::Control;
 use super::gate::Visitor;
-use crate::mutex::locked;
 use crate::{Error, ErrorClass, Result, Segment};
 
 /// Bytes `offset..offset + len` of a segment, if it has them.

@@ -30,13 +30,13 @@ mod update;
 use std::sync::{Arc, Mutex};
 
 use rmpi_datatype::Buffer;
+use rmpi_job::locked;
 
 pub use access::{Access, Place, Update};
 pub use control::LockKind;
 pub use passive::Locking;
 pub use setup::Memory;
 
-use crate::mutex::locked;
 use crate::{
     Collective, Comm, Error, ErrorClass, Exposure, Rank, Request, Result, Status, WindowKey,
 };

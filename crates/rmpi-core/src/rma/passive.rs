@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
+use rmpi_job::locked;
+
 use super::control::{Claim, EpochLock, LockKind};
 use super::epoch::{Hold, Span, out_of_order};
 use super::remote::{self, Remote};
 use super::{Target, Window};
-use crate::mutex::locked;
 use crate::{Error, Rank, Result};
 
 /// Whether a lock is really taken.

@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use rmpi_datatype::{Buffer, BuiltinOp, Datatype};
+use rmpi_job::locked;
 
 use super::access::{Access, Update};
 use super::command::{Channels, Items, Verb};
 use super::control::{Claim, LockKind};
 use super::ledger::{Issued, Ledger};
 use super::neighbour::{Courier, Neighbour};
-use crate::mutex::locked;
 use crate::{
     Direction, Error, ErrorClass, Peer, Rank, Request, Result, Runtime, Status, WindowKey,
 };

@@ -14,9 +14,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence};
 use std::sync::{Mutex, MutexGuard};
 
+use rmpi_job::locked;
 use rustix::thread::{MembarrierCommand, membarrier};
-
-use crate::mutex::locked;
 
 /// So many entries in a row by the home thread repay the cost of taking the bias away again.
 const STREAK_TO_BIAS: u32 = 256;

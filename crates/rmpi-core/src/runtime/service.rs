@@ -8,14 +8,13 @@ use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rmpi_job::{Control, LauncherMessage};
+use rmpi_job::{Control, LauncherMessage, locked};
 use rmpi_transport::{Peer, TransportError, with_signals_blocked};
 
 use super::Runtime;
 use super::tasks::Which;
 use super::wait::{await_readable, sleep_length};
 use crate::engine::{Attendance, Bell};
-use crate::mutex::locked;
 
 /// Bounds for how long the thread stands by before it looks whether the program still takes turns.
 const STANDBY: (Duration, Duration) = (Duration::from_micros(500), Duration::from_millis(8));

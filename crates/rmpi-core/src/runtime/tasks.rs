@@ -11,8 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Wake, Waker};
 
+use rmpi_job::locked;
+
 use super::Runtime;
-use crate::mutex::locked;
 use crate::{Completer, Request, Result, Status};
 
 thread_local! {

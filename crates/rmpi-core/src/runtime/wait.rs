@@ -5,13 +5,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use rmpi_job::locked;
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use super::tasks::{self, Which};
 use super::{Locked, Runtime};
 use crate::diagnosis::{Subject, Vigil};
 use crate::engine::{Bell, OperationId};
-use crate::mutex::locked;
 use crate::{Result, Status};
 
 /// How many idle turns a wait takes without letting go of the lock.

@@ -6,10 +6,11 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 
+use rmpi_job::locked;
+
 use super::Stall;
 use super::schedule::Schedule;
 use crate::Runtime;
-use crate::mutex::locked;
 
 pub type Panic = Box<dyn Any + Send>;
 

@@ -4,10 +4,11 @@ mod join;
 
 use std::collections::BTreeMap;
 use std::io::Write;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::control::{Control, RankMessage, Secret};
 use crate::error::{JobError, Result};
+use crate::locked;
 use crate::pmi;
 use crate::settings::Settings;
 
@@ -92,7 +93,7 @@ impl Job {
         match &self.store {
             Store::Launcher(client) => client.put_bytes(&key, value),
             Store::Alone(values) => {
-                let mut values = values.lock().unwrap_or_else(PoisonError::into_inner);
+                let mut values = locked(values);
                 values.insert(key, value.to_vec());
                 Ok(())
             }
@@ -114,7 +115,7 @@ impl Job {
         let value = match &self.store {
             Store::Launcher(client) => client.get_bytes(&stored)?,
             Store::Alone(values) => {
-                let values = values.lock().unwrap_or_else(PoisonError::into_inner);
+                let values = locked(values);
                 values.get(&stored).cloned()
             }
         };

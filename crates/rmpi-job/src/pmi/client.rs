@@ -1,7 +1,7 @@
 //! A rank's end of PMI-1: one request at a time, each answered by one line.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::RecvFlags;
@@ -9,6 +9,7 @@ use rustix::net::RecvFlags;
 use super::{LINE_LIMIT, Line};
 use crate::error::{JobError, Result};
 use crate::inherited;
+use crate::locked;
 
 /// Bytes in one value. In hex, with its key, this stays inside the 1,024-byte lines of old servers.
 const PART_BYTES: usize = 384;
@@ -120,7 +121,7 @@ impl Client {
     }
 
     fn request(&self, request: &str, answer: &str) -> Result<String> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = locked(&self.turn);
         self.send(request)?;
         let mut reply = [0; LINE_LIMIT];
         let mut length = 0;

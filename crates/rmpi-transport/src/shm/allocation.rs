@@ -11,8 +11,9 @@ use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use rmpi_job::locked;
 use rustix::fs::{self, FallocateFlags};
 use rustix::process::{Resource, getrlimit};
 
@@ -79,7 +80,7 @@ impl Arena {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.ledger)
     }
 
     fn allocate(&self, bytes: usize) -> io::Result<Segment> {
@@ -96,7 +97,7 @@ impl Arena {
     }
 
     fn allocate_piece(&self, size: usize) -> Option<NonNull<u8>> {
-        let mut pieces = self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pieces = locked(&self.pieces);
         let free = pieces.entry(size).or_default();
         if free.is_empty() {
             let slab = ManuallyDrop::new(self.allocate(SLAB_BYTES).ok()?);
@@ -110,7 +111,7 @@ impl Arena {
     }
 
     fn free_piece(&self, piece: NonNull<u8>, size: usize) {
-        let mut pieces = self.pieces.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut pieces = locked(&self.pieces);
         pieces.entry(size).or_default().push(piece.addr().get());
     }
 

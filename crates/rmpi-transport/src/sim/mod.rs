@@ -8,8 +8,9 @@ mod memory;
 mod network;
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
+use rmpi_job::locked;
 use rustc_hash::FxHashMap;
 
 use crate::{Head, Peer, Transfer, Transport};
@@ -78,7 +79,7 @@ impl Fabric {
 
     /// A panic under the lock fails the run already, and the other ranks must still be dismantled.
     fn wires(&self) -> MutexGuard<'_, Wires> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 }
 

@@ -4,6 +4,7 @@ use std::sync::Mutex;
 
 use rmpi_core::io::{Representation, View};
 use rmpi_datatype::{Block, Datatype, Field, Layout};
+use rmpi_job::locked;
 
 use super::{file_set_info, wait};
 use crate::boundary::{Address, Function, Out, OutText};
@@ -13,7 +14,6 @@ use crate::handles::{Owned, Ref};
 use crate::mpi;
 use crate::objects::Type;
 use crate::objects::file::{File, ViewArguments};
-use crate::process::lock;
 
 /// The program's own names for the native representation.
 static REGISTERED: Mutex<Vec<String>> = Mutex::new(Vec::new());
@@ -36,7 +36,7 @@ pub fn register_datarep(
     _extent: Function,
     _state: Address,
 ) -> Result {
-    let (limit, mut registered) = (mpi::MAX_DATAREP_STRING.size(), lock(&REGISTERED));
+    let (limit, mut registered) = (mpi::MAX_DATAREP_STRING.size(), locked(&REGISTERED));
     if !(1..limit).contains(&datarep.len()) {
         refuse!(
             ERR_ARG,
@@ -77,7 +77,7 @@ pub fn file_set_view(
     datarep: String,
     info: Hints,
 ) -> Result {
-    let Some(representation) = representation(&datarep, &lock(&REGISTERED)) else {
+    let Some(representation) = representation(&datarep, &locked(&REGISTERED)) else {
         refuse!(
             ERR_UNSUPPORTED_DATAREP,
             "datarep",
@@ -105,7 +105,7 @@ pub fn file_set_view(
             .set_view(View::new(displacement, &unit, tile, representation)),
     )?;
     let (etype, filetype) = (etype.keep(), filetype.keep());
-    *lock(&fh.view) = ViewArguments {
+    *locked(&fh.view) = ViewArguments {
         etype,
         filetype,
         datarep,
@@ -128,7 +128,7 @@ pub fn file_get_view(
             kept.give()
         }
     };
-    let view = lock(&fh.view);
+    let view = locked(&fh.view);
     disp.set(fh.core.view().displacement() as i64)?;
     datarep.set(&view.datarep, mpi::MAX_DATAREP_STRING.size())?;
     etype.set(given(&view.etype))?;
@@ -136,7 +136,7 @@ pub fn file_get_view(
 }
 
 pub fn file_get_type_extent(fh: Ref<File>, datatype: Ref<Type>, extent: Out<isize>) -> Result {
-    let representation = lock(&fh.view).representation;
+    let representation = locked(&fh.view).representation;
     extent.set(in_file(&datatype, representation)?.extent())
 }
 

@@ -10,9 +10,10 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::thread::JoinHandle;
 
+use rmpi_job::locked;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, eventfd, poll};
 
 const UFFD_USER_MODE_ONLY: i32 = 1;
@@ -52,7 +53,7 @@ struct Shared {
 
 impl Shared {
     fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.log)
     }
 
     /// `argument` has the layout that `request` names.
