@@ -14,6 +14,7 @@ pub mod conversion;
 pub mod environment;
 pub mod errors;
 pub mod files;
+pub mod fortran_kinds;
 pub mod groups;
 pub mod info;
 pub mod packing;

@@ -9,7 +9,7 @@ use rmpi_datatype::Buffer;
 use super::agreement::{agree, announce, pool};
 use super::file::Turn;
 use super::storage::{STAGE_BYTES, Storage, Writers};
-use super::{File, Representation, View, memory, two_phase};
+use super::{File, Representation, View, gathering, memory, two_phase};
 use crate::{Error, ErrorClass, Rank, Request, Result, Status};
 
 /// A smaller transfer to the page cache takes less time than handing it to a thread.
@@ -240,7 +240,7 @@ impl File {
                 .await?;
             transfer = transfer.and_then(|transfer| transfer.moved_to(offset));
         }
-        let plan = two_phase::plan(self, transfer.as_ref().ok()).await?;
+        let plan = gathering::plan(self, transfer.as_ref().ok()).await?;
         let outcome = async {
             let transfer = transfer?;
             let bytes = match plan {

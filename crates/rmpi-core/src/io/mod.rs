@@ -1,8 +1,9 @@
 //! Parallel files.
 //!
 //! An [`Access`] goes through the file's `view` to become `pieces` of the file, which `storage`
-//! reads and writes. A collective one may first be regrouped by `two_phase`. The shared pointer and
-//! the locks of atomic mode are with the `keeper` on rank 0, so no file is made beside the user's.
+//! reads and writes. A collective one is first regrouped by `two_phase`, where `gathering` finds that
+//! it pays. The shared pointer and the locks of atomic mode are with the `keeper` on rank 0, so no
+//! file is made beside the user's.
 //!
 //! No write ever touches a byte that it was not given. There is no read-modify-write, and so no
 //! need for the file system's locks.
@@ -12,6 +13,7 @@ mod agreement;
 mod coverage;
 mod failure;
 mod file;
+mod gathering;
 mod hints;
 mod keeper;
 mod memory;

@@ -23,6 +23,7 @@ mod perform;
 mod remote;
 mod server;
 mod setup;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod update;

@@ -64,6 +64,7 @@ fn a_grid_knows_its_neighbors(world: Communicator) -> Result<()> {
     };
     let (me, row, column) = (grid.rank(), grid.rank() / 3, grid.rank() % 3);
     assert_eq!(grid.coordinates(), [row, column]);
+    assert_eq!(grid.coordinates_of(grid.rank())?, [row, column]);
     assert_eq!(grid.rank_at(&[1, -1])?, 5);
     let (above, below) = (me.checked_sub(3), (row == 0).then_some(me + 3));
     let (left, right) = (3 * row + (column + 2) % 3, 3 * row + (column + 1) % 3);

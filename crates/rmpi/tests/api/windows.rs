@@ -215,6 +215,7 @@ fn a_refusal_among_quick_calls_is_reported_once(world: Communicator) -> Result<(
 fn a_shared_window_is_one_array(world: Communicator) -> Result<()> {
     let mut window = world.shared_window::<u8>(world.rank())?;
     window.local(|part| part.fill(world.rank() as u8))?;
+    assert_eq!(window.len_of(2)?, 2);
     window.read_all(|all| assert_eq!(all, [1, 2, 2]))
 }
 

@@ -1,6 +1,6 @@
 //! Reductions whose result every rank gets, with the same bits.
 
-use super::partial::{Partial, items, piece};
+use super::partial::{Partial, held_piece};
 use super::{Fold, Reduction, allgather, reduce_scatter};
 use crate::coll::blocks::{Blocks, Cuts};
 use crate::coll::team::{Team, doublings};
@@ -31,12 +31,7 @@ pub(in crate::coll) async fn reduce_scatter_allgather(team: Team<'_>, reduction:
         let output = reduction.output;
         for distance in doublings(fold.seats).rev() {
             let partner = fold.partner(team.me, distance);
-            let held_by = |rank| {
-                items(
-                    output,
-                    &piece(output.count(), fold.seat(rank), 2 * distance),
-                )
-            };
+            let held_by = |rank| held_piece(output, fold.seat(rank), 2 * distance);
             team.exchange(partner, &held_by(team.me), partner, &held_by(partner))
                 .await;
         }

@@ -130,7 +130,7 @@ impl<'a> Partial<'a> {
 
 /// The items that `seat` holds once a vector has been halved into `pieces`. Each bit of the seat,
 /// from the lowest, picks a half: so neighbors are combined first, which keeps rank order.
-pub(super) fn piece(count: usize, seat: usize, pieces: usize) -> Range<usize> {
+fn piece(count: usize, seat: usize, pieces: usize) -> Range<usize> {
     doublings(pieces).fold(0..count, |Range { start, end }, bit| {
         let middle = start.midpoint(end);
         if seat & bit == 0 {
@@ -141,6 +141,11 @@ pub(super) fn piece(count: usize, seat: usize, pieces: usize) -> Range<usize> {
     })
 }
 
-pub(super) fn items(vector: &Buffer, range: &Range<usize>) -> Buffer {
+/// The [`piece`] of `vector` itself.
+pub(super) fn held_piece(vector: &Buffer, seat: usize, pieces: usize) -> Buffer {
+    items(vector, &piece(vector.count(), seat, pieces))
+}
+
+fn items(vector: &Buffer, range: &Range<usize>) -> Buffer {
     vector.slice(range.start, range.len())
 }

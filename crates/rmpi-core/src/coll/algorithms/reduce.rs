@@ -1,6 +1,6 @@
 //! Reductions to one root, in rank order. Other ranks use their output for partial results.
 
-use super::partial::{Partial, items, piece};
+use super::partial::{Partial, held_piece};
 use super::{Fold, Reduction};
 use crate::coll::team::{Team, doublings};
 
@@ -39,12 +39,7 @@ pub(in crate::coll) async fn reduce_scatter_gather(
     let off_side = fold.seat(team.me) ^ fold.seat(root);
     for distance in doublings(fold.seats).rev() {
         let partner = fold.partner(team.me, distance);
-        let held_by = |rank| {
-            items(
-                output,
-                &piece(output.count(), fold.seat(rank), 2 * distance),
-            )
-        };
+        let held_by = |rank| held_piece(output, fold.seat(rank), 2 * distance);
         if off_side & distance != 0 {
             return team.send(partner, &held_by(team.me)).await;
         }

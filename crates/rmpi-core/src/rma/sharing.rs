@@ -1,0 +1,214 @@
+//! The memory that the ranks of a host share for a window, and how they come by it.
+//!
+//! A host's segment begins with a [`Control`] for each of its ranks. The parts of an allocated or
+//! shared window follow, or else a [`Mailbox`] for each origin and target. A rank that the kernel
+//! keeps out of the segment makes one of its own, and is then reached like a rank of another host.
+
+use std::sync::Arc;
+
+use bytemuck::{Pod, Zeroable};
+use rmpi_datatype::{Buffer, Datatype};
+use rmpi_job::Kind;
+
+use super::Memory;
+use super::control::Control;
+use super::mailbox::Mailbox;
+use super::memory::{SharedControl, bytes_of};
+use crate::{Allocation, Collective, Comm, Result, Segment, Ticket};
+
+/// Allocated parts begin on pages of their own, so each lies near the rank that touches it first.
+const PAGE: usize = 4096;
+/// Mailboxes take address space with the square of the ranks on a host, though memory only when used.
+const MOST_RANKS_WITH_MAILBOXES: usize = 64;
+
+/// What a rank says of its part.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Offer {
+    pub kind: usize,
+    pub bytes: usize,
+    pub unit: usize,
+    /// The shared allocation that holds a created part, or zeroes.
+    allocation: Ticket,
+    offset_in_allocation: usize,
+}
+
+/// What came of a rank's attempts to share memory.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Outcome {
+    /// Why it has no memory at all, as an error number, or zero.
+    pub refusal: i32,
+    in_host_segment: u32,
+    pub maps_everyone: u64,
+}
+
+/// The ranks that use one segment, and where their parts lie in it.
+struct Floorplan {
+    ranks: Vec<usize>,
+    offsets: Vec<usize>,
+    first_mailbox: Option<usize>,
+    bytes: usize,
+}
+
+impl Floorplan {
+    fn mailbox(&self, segment: &Arc<Segment>, origin: usize, target: usize) -> Option<Mailbox> {
+        let [origin, target] = [origin, target].map(|rank| self.ranks.binary_search(&rank).ok());
+        let number = target? * self.ranks.len() + origin?;
+        Mailbox::at(segment, self.first_mailbox? + number * Mailbox::BYTES)
+    }
+}
+
+impl Memory {
+    pub(super) fn offer(&self, unit: usize) -> Offer {
+        let (kind, bytes, found) = match self {
+            Memory::Created(part) => (
+                0,
+                part.bytes(),
+                Allocation::locate(part.base(), part.bytes()),
+            ),
+            Memory::Allocated(bytes) => (1, *bytes, None),
+            Memory::Shared(bytes) => (2, *bytes, None),
+            Memory::Dynamic => (3, 0, None),
+        };
+        let (allocation, offset_in_allocation) = found.unwrap_or_default();
+        Offer {
+            kind,
+            bytes,
+            unit,
+            allocation,
+            offset_in_allocation,
+        }
+    }
+
+    fn floorplan(&self, ranks: Vec<usize>, offers: &[Offer]) -> Floorplan {
+        let mut bytes = (ranks.len() * size_of::<Control>()).next_multiple_of(PAGE);
+        let has_mailboxes = matches!(self, Memory::Created(_) | Memory::Dynamic)
+            && ranks.len() <= MOST_RANKS_WITH_MAILBOXES;
+        let first_mailbox = has_mailboxes.then_some(bytes);
+        if has_mailboxes {
+            bytes += ranks.len().pow(2) * Mailbox::BYTES;
+        }
+        let place = |&rank: &usize| {
+            let (offset, len) = (bytes, offers[rank].bytes);
+            bytes = bytes.saturating_add(match self {
+                Memory::Allocated(_) => len.checked_next_multiple_of(PAGE).unwrap_or(len),
+                Memory::Shared(_) => len,
+                Memory::Created(_) | Memory::Dynamic => 0,
+            });
+            offset
+        };
+        let offsets = ranks.iter().map(place).collect();
+        Floorplan {
+            ranks,
+            offsets,
+            first_mailbox,
+            bytes,
+        }
+    }
+
+    /// Another rank's part, or this rank's own if it is new, as an address of this process.
+    fn map(&self, offer: &Offer, segment: &Arc<Segment>, offset: usize) -> Option<Buffer> {
+        match self {
+            Memory::Allocated(_) | Memory::Shared(_) => bytes_of(segment, offset, offer.bytes),
+            Memory::Created(_) if offer.bytes == 0 => Some(Buffer::empty()),
+            Memory::Created(_) if offer.allocation != Ticket::default() => bytes_of(
+                &Arc::new(Segment::attach(&offer.allocation).ok()?),
+                offer.offset_in_allocation,
+                offer.bytes,
+            ),
+            Memory::Created(_) | Memory::Dynamic => None,
+        }
+    }
+}
+
+/// A rank of this segment, as far as this process can address it.
+pub(super) struct Resident {
+    pub rank: usize,
+    pub control: SharedControl,
+    pub memory: Option<Buffer>,
+    /// The mailboxes to it and from it.
+    pub outgoing: Option<Mailbox>,
+    pub incoming: Option<Mailbox>,
+}
+
+/// Shares memory with the ranks of this host as far as that works, and learns how every rank fared.
+pub(super) fn meet(
+    comm: &Comm,
+    memory: &Memory,
+    offers: &[Offer],
+) -> Result<(Vec<Resident>, Vec<Outcome>)> {
+    let (runtime, me) = (comm.runtime(), comm.rank().index());
+    let may_share = matches!(memory, Memory::Shared(_))
+        || runtime.settings().transports.allows(Kind::SharedMemory);
+    let is_near = |&rank: &usize| {
+        rank == me
+            || (may_share
+                && runtime.host_of(comm.group().members().peer(rank))
+                    == runtime.host_of(runtime.me()))
+    };
+    let mut plan = memory.floorplan((0..comm.size()).filter(is_near).collect(), offers);
+    let is_leader = plan.ranks[0] == me;
+    let created = is_leader
+        .then(|| Segment::create(plan.bytes).ok())
+        .flatten();
+    let tickets = gather(
+        comm,
+        created.as_ref().map(Segment::ticket).unwrap_or_default(),
+    )?;
+    let mut segment = if is_leader {
+        created
+    } else {
+        Segment::attach(&tickets[plan.ranks[0]]).ok()
+    };
+    let in_host_segment = segment.is_some();
+    let mut refusal = 0;
+    if !in_host_segment {
+        plan = memory.floorplan(vec![me], offers);
+        match Segment::create(plan.bytes) {
+            Ok(own) => segment = Some(own),
+            Err(error) => refusal = error.raw_os_error().unwrap_or(libc::ENOMEM),
+        }
+    }
+
+    let segment = segment.map(Arc::new);
+    let reach = |(index, &rank): (usize, &usize)| {
+        let segment = segment.as_ref()?;
+        let memory = match memory {
+            Memory::Created(part) if rank == me => Some(part.clone()),
+            _ => memory.map(&offers[rank], segment, plan.offsets[index]),
+        };
+        Some(Resident {
+            rank,
+            control: SharedControl::at(segment, index)?,
+            memory,
+            outgoing: plan.mailbox(segment, me, rank),
+            incoming: plan.mailbox(segment, rank, me),
+        })
+    };
+    let mut residents: Vec<_> = plan.ranks.iter().enumerate().filter_map(reach).collect();
+    let outcome = Outcome {
+        refusal,
+        in_host_segment: in_host_segment.into(),
+        maps_everyone: (residents.iter().filter(|it| it.memory.is_some()).count() == comm.size())
+            .into(),
+    };
+    let outcomes = gather(comm, outcome)?;
+    residents.retain(|it| it.rank == me || outcomes[it.rank].in_host_segment == 1);
+    Ok((residents, outcomes))
+}
+
+/// Every rank's `mine`, in rank order.
+pub(super) fn gather<T: Pod>(comm: &Comm, mine: T) -> Result<Vec<T>> {
+    let all = Buffer::scratch(comm.size() * size_of::<T>(), &Datatype::BYTE);
+    let send = Some(Buffer::from_vec(bytemuck::bytes_of(&mine).to_vec()));
+    comm.run(&Collective::Allgather {
+        send,
+        recv: all.clone(),
+    })?;
+    Ok(all
+        .to_vec()
+        .chunks(size_of::<T>())
+        .map(bytemuck::pod_read_unaligned)
+        .collect())
+}
