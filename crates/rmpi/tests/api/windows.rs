@@ -229,7 +229,7 @@ fn misuse_is_explained_and_harms_nothing(world: Communicator) -> Result<()> {
     assert_fails(
         world.window::<u8>(world.rank() << 60),
         ErrorClass::NoMem,
-        "rank 1 cannot get",
+        "cannot get shared memory for its 1152921504606846976 bytes",
     );
     let mut window = world.window::<u32>(2)?;
     assert_fails(window.lock(2, |_| Ok(())), ErrorClass::Rank, "ranks 0 to 1");
