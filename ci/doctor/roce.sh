@@ -28,7 +28,7 @@ on_b 'ip addr add 198.51.100.2/24 dev eth1; ip link set eth1 up'
 both "sed -i s/192.0.2/198.51.100/ /etc/hosts; chmod a+rw /dev/infiniband/*
   useradd -m -s /bin/bash -p '*' ann; cp -r /root/.ssh /home/ann; chown -R ann /home/ann"
 
-expect 0 '^ok +prefix +a,b +/mnt/share is shared' 'NFS over RDMA' '^ok +tcp .*MB/s' '^ok +verbs .*MB/s' \
+expect 0 '^ok +prefix +b +/mnt/share is shared' 'NFS over RDMA' '^ok +tcp .*MB/s' '^ok +verbs .*MB/s' \
   '^0 faults, 0 warnings'
 
 # NFS runs over the link that is about to be broken. Leaving TCP out only saves time.

@@ -106,9 +106,9 @@ pub fn check(here: &Survey, patients: &[Patient], findings: &mut Findings) {
     for Patient { host, survey } in patients {
         if !host.is_local {
             findings.ok("ssh", &host.name, "ranks start with no prompt");
+            check_prefix(here, host, survey, findings);
+            check_directory(here, &host.name, survey, findings);
         }
-        check_prefix(here, host, survey, findings);
-        check_directory(here, &host.name, survey, findings);
         for place in survey
             .prefix
             .iter()
