@@ -55,17 +55,17 @@ impl Verbs {
         any
     }
 
-    /// Delivers all that has arrived so far. Busy peers cannot keep it going.
-    pub fn drain(&mut self, sink: &mut dyn Sink) {
+    /// Delivers all that has arrived so far, and says whether anything had. Busy peers cannot keep
+    /// it going.
+    pub fn drain(&mut self, sink: &mut dyn Sink) -> bool {
         let entries: usize = self
             .fabric
             .rails
             .iter()
             .map(|rail| rail.largest_queue())
             .sum();
-        let mut batches = 0..=entries / COMPLETION_BATCH;
-        while batches.next().is_some() && self.reap(sink) {}
-        self.read_rings(sink);
+        let batches = (0..=entries / COMPLETION_BATCH).take_while(|_| self.reap(sink));
+        (batches.count() != 0) | self.read_rings(sink)
     }
 
     fn complete_batch(&mut self, len: usize, sink: &mut dyn Sink) -> bool {
@@ -219,7 +219,6 @@ impl Verbs {
                 lane.pieces -= 1;
                 self.transfers.finish(&mut self.fabric, piece, sink);
             }
-            Then::Heard => lane.is_heard = true,
             Then::CloseRing => {
                 self.read_rings(sink);
                 self.finish_closing(id.peer());
@@ -285,9 +284,12 @@ impl Verbs {
         }
     }
 
-    pub fn serve_devices(&mut self) {
+    /// Handles the devices' own events, and says whether there were any.
+    pub fn serve_devices(&mut self) -> bool {
+        let mut any = false;
         for rail in 0..self.fabric.rails.len() {
             while let Some(event) = self.fabric.rails[rail].port.context.next_event() {
+                any = true;
                 let (me, device) = (
                     &self.fabric.whoami,
                     self.fabric.rails[rail].port.context.name(),
@@ -311,13 +313,16 @@ impl Verbs {
                         .roster
                         .notice(&format!("{me}: port {device}:{port} went down")),
                     DeviceEvent::Broken(why) => {
+                        let why = format!("on {device}, {why}");
                         let peers = self.links.iter().flatten().map(|link| link.peer);
-                        self.troubles.extend(
-                            peers.map(|peer| Trouble::new(peer, 0, format!("on {device}, {why}"))),
-                        );
+                        self.troubles
+                            .extend(peers.map(|peer| Trouble::new(peer, 0, &why)));
+                        self.fabric.breakdown = Some(why);
+                        self.stop_hearing(rail);
                     }
                 }
             }
         }
+        any
     }
 }

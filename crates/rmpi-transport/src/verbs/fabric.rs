@@ -30,7 +30,7 @@ macro_rules! counts {
 counts! {
     connections, frames, work_requests, inline_requests, signalled_requests, credit_packets,
     ring_writes, rings_opened, refills, completions, completion_batches, rdma_reads, rdma_writes,
-    sleeps,
+    sleeps, probes,
 }
 
 pub struct Fabric {
@@ -48,6 +48,8 @@ pub struct Fabric {
     /// By peer.
     mailboxes: Pinned,
     pub rails: Vec<Rail>,
+    /// Why no lane can be made any more.
+    pub breakdown: Option<String>,
     pub counts: Counts,
 }
 
@@ -75,6 +77,7 @@ impl Fabric {
             spare_pools,
             spare_rings: Vec::new(),
             mailboxes: Pinned::new(domain, ranks as usize * MAILBOX_BYTES, remote_access)?,
+            breakdown: None,
             counts: Counts::default(),
             plan,
             rails,

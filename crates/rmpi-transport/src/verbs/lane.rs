@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::buffers::{Pool, SendBuffer};
@@ -10,6 +11,7 @@ use super::device::{Operation, QueuePair, Request, Shape, Source, pinning_failur
 use super::fabric::Fabric;
 use super::packet::{Header, Work, WorkId};
 use super::plan::{LanePlan, RDMA_HEADROOM};
+use super::pulse::Pulse;
 use super::rail::Rail;
 use super::transfers::Piece;
 
@@ -21,8 +23,6 @@ pub enum Then {
     Release(SendBuffer),
     Finish(Piece),
     CloseRing,
-    /// The peer has answered a nudge.
-    Heard,
 }
 
 pub struct Lane {
@@ -37,7 +37,8 @@ pub struct Lane {
     pub is_ready: bool,
     /// Whether anything is known to have crossed.
     pub has_worked: bool,
-    pub is_heard: bool,
+    /// Set where the device would not notice that the link is cut.
+    pub pulse: Option<Pulse>,
     /// Requests that no completion has accounted for, and how many of them are pieces of transfers.
     outstanding: u32,
     pub pieces: u32,
@@ -56,6 +57,9 @@ impl Lane {
         id: WorkId,
         create: impl FnOnce(&Rail, Shape) -> io::Result<QueuePair>,
     ) -> io::Result<Lane> {
+        if let Some(why) = &fabric.breakdown {
+            return Err(io::Error::other(why.clone()));
+        }
         let (plan, rail) = (fabric.plan.lane(id.lane()), fabric.plan.rail_of(id.lane()));
         let domain = fabric.rails[rail].domain.clone();
         let credited = plan.credits.map_or(0, |credits| credits.receives());
@@ -79,6 +83,11 @@ impl Lane {
         let sends = plan.send_depth();
         let completions = fabric.rails[rail].completions_for(sends + receives, all_shared)?;
         let inline = if rail == 0 { fabric.inline as u32 } else { 0 };
+        let is_credited = plan.credits.is_some();
+        let retries = fabric.rails[rail].retries(is_credited);
+        let pulse = fabric.rails[rail]
+            .needs_pulse(is_credited)
+            .then(Pulse::default);
         let pair = create(
             &fabric.rails[rail],
             Shape {
@@ -88,6 +97,7 @@ impl Lane {
                 sends,
                 receives,
                 inline,
+                retries,
             },
         )
         .map_err(|error| pinning_failure("create a queue pair", error))?;
@@ -102,7 +112,7 @@ impl Lane {
             pool,
             is_ready: false,
             has_worked: false,
-            is_heard: false,
+            pulse,
             outstanding: 0,
             pieces: 0,
             unsignalled: 0,
@@ -140,6 +150,21 @@ impl Lane {
         self.credits.as_ref().is_none_or(Credits::can_spend)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.outstanding == 0
+    }
+
+    /// The numbers of the signalled requests that are not accounted for.
+    #[inline]
+    pub fn awaited(&self) -> Range<u32> {
+        self.oldest..self.oldest + self.signalled.len() as u32
+    }
+
+    #[inline]
+    pub fn next_number(&self) -> u32 {
+        self.awaited().end % WorkId::NUMBERS
+    }
+
     /// Posts one request. It is signalled if something must follow it, and otherwise only often
     /// enough that the send queue drains.
     #[inline]
@@ -155,7 +180,7 @@ impl Lane {
         self.unsignalled += 1;
         let signalled =
             !matches!(then, Then::Nothing) || 2 * self.unsignalled >= self.plan.send_limit;
-        let number = (self.oldest + self.signalled.len() as u32) % WorkId::NUMBERS;
+        let number = self.next_number();
         if signalled {
             self.signalled
                 .push_back((std::mem::take(&mut self.unsignalled), Some(then)));

@@ -25,6 +25,8 @@ pub struct Link {
     pub inbox: Inbox,
     pub writer: Writer,
     pub reader: Reader,
+    /// Asked once, since it takes a command to the firmware.
+    writes_land_in_order: Option<bool>,
     /// The peer's mailbox for us.
     pub mailbox: RemoteAddress,
     pub setup: Setup,
@@ -41,6 +43,7 @@ impl Link {
             inbox: Inbox::default(),
             writer: Writer::default(),
             reader: Reader::new(),
+            writes_land_in_order: None,
             mailbox: RemoteAddress::default(),
             setup,
         })
@@ -192,9 +195,9 @@ impl Link {
 
     /// Opens a ring for the peer, unless the offer cannot be sent just now.
     pub fn offer_ring(&mut self, fabric: &mut Fabric, mut memory: Pinned) -> bool {
-        let offer = self
-            .reader
-            .offer(&mut memory, !self.lanes[0].pair.writes_land_in_order());
+        let ask = || self.lanes[0].pair.writes_land_in_order();
+        let in_order = *self.writes_land_in_order.get_or_insert_with(ask);
+        let offer = self.reader.offer(&mut memory, !in_order);
         let sent = self.send_control(fabric, 0, Kind::RING_OFFER, bytemuck::cast(offer));
         if sent {
             fabric.counts.rings_opened += 1;

@@ -4,6 +4,7 @@
 //! transport, arrivals     the contract; what a poll finds
 //! connect/                making and losing links, by RDMA CM or by direct exchange
 //! link, ring, lane        one peer; its polled ring; one of its queue pairs, with `credits`
+//! pulse                   finding a cut link that the device would not
 //! transfers               gets and puts, on memory from `registrations`
 //! fabric, rail, buffers   what all peers share, as `discovery` and `plan` chose it
 //! device/, sys/           safe owners of the libraries' objects; their C interface
@@ -21,6 +22,7 @@ mod lane;
 mod link;
 pub(crate) mod packet;
 mod plan;
+mod pulse;
 mod rail;
 mod registrations;
 mod ring;
@@ -31,8 +33,10 @@ mod transfers;
 mod transport;
 
 use rmpi_job::{Job, Settings, VerbsConnect};
+use rustix::event::{EventfdFlags, eventfd};
 
 use crate::roster::Roster;
+use crate::tcp::descriptors;
 use crate::{Peer, Transport, TransportError, WIRE_VERSION};
 use connect::{Card, CmExchange, Connector, Credentials, DirectExchange, Exchange, Terms};
 use device::Context;
@@ -46,13 +50,18 @@ use transfers::Transfers;
 use transport::Verbs;
 
 const DEVICES: &str = "/sys/class/infiniband";
+/// The channels, timers and epolls of a rank, beside the two files of each open device.
+const OWN_FILES: usize = 10;
 
 /// Opens the host's RDMA ports and publishes the rank's card. Peers can be reached after the job's
 /// next fence. A host with no device gives `None`, at the cost of one system call.
 pub fn open(job: &'static Job) -> Result<Option<Box<dyn Transport>>, TransportError> {
-    if !std::fs::read_dir(DEVICES).is_ok_and(|mut devices| devices.next().is_some()) {
-        return Ok(None);
-    }
+    let devices = match std::fs::read_dir(DEVICES).map(Iterator::count) {
+        Err(error) if error.raw_os_error() == Some(libc::EMFILE) => 1,
+        Ok(0) | Err(_) => return Ok(None),
+        Ok(devices) => devices,
+    };
+    check_spare_files(2 * devices + OWN_FILES).map_err(|why| unusable(job, &why))?;
     let place = Place {
         me: Peer(job.rank()),
         ranks: job.size(),
@@ -73,6 +82,15 @@ pub fn open(job: &'static Job) -> Result<Option<Box<dyn Transport>>, TransportEr
         Ok(verbs) => Ok(Some(Box::new(verbs))),
         Err(why) => Err(unusable(job, &why)),
     }
+}
+
+/// Short of files, libibverbs would report that there is no device or no provider.
+fn check_spare_files(needed: usize) -> Result<(), String> {
+    let take = |_| descriptors::create(|| eventfd(0, EventfdFlags::CLOEXEC));
+    let taken: Result<Vec<_>, _> = (0..needed).map(take).collect();
+    taken.map(drop).map_err(|_| {
+        format!("a rank has fewer than {needed} open files to spare. Raise nofile in limits.conf")
+    })
 }
 
 /// Why [`open`] gave `None`.

@@ -7,7 +7,7 @@ use rmpi_job::Settings;
 
 use super::device::{
     CompletionChannel, CompletionQueue, Domain, Endpoint, MAX_INLINE, PathOptions, Pinned,
-    QueuePair, ReadDepths, Shape, pinning_failure,
+    QueuePair, ReadDepths, Retries, Shape, pinning_failure,
 };
 use super::discovery::{Network, Port};
 use super::packet::Header;
@@ -15,6 +15,12 @@ use super::sys::{IBV_ACCESS_REMOTE_WRITE, IBV_QPF_GRH_REQUIRED, ibv_sge};
 
 const FIRST_QUEUE_ENTRIES: u32 = 1023;
 const MOST_READS: i32 = 16;
+/// The most that the field holds. Soft-RoCE takes it for "for ever".
+const MOST_RETRIES: u8 = 7;
+/// 1.07 s. A device that gives up after its last retry must not do so over a short stall.
+const PATIENT_TIMEOUT: u8 = 18;
+/// 268 ms. Soft-RoCE waits this long after a lost packet of a read; less fires on a busy host.
+const QUICK_TIMEOUT: u8 = 16;
 
 pub struct Rail {
     pub port: Port,
@@ -25,6 +31,8 @@ pub struct Rail {
     /// The size of the newest completion queue, and how much of it no lane has a claim on.
     newest: (u32, u32),
     pub path: PathOptions,
+    pub is_soft_roce: bool,
+    chosen_timeout: Option<u8>,
     gid: [u8; 16],
     /// A hello, then a byte for reads whose result does not matter.
     scratch: Pinned,
@@ -50,10 +58,11 @@ impl Rail {
                 global: port.network != Network::InfiniBand
                     || port.state.flags & IBV_QPF_GRH_REQUIRED != 0
                     || settings.verbs_gid_index.is_some(),
-                timeout: settings.verbs_timeout.min(31),
                 service_level: settings.verbs_service_level,
                 traffic_class: settings.verbs_traffic_class,
             },
+            is_soft_roce: port.network == Network::Roce && port.is_software(),
+            chosen_timeout: settings.verbs_timeout,
             gid,
             scratch: Pinned::new(&domain, Header::BYTES + 1, IBV_ACCESS_REMOTE_WRITE)?,
             rdma_bytes: 0,
@@ -95,28 +104,50 @@ impl Rail {
         self.newest.0 as usize
     }
 
-    /// How many bytes the device sends inline. Verbs tell only by refusing a queue pair.
-    pub fn probe_inline(&self) -> io::Result<usize> {
-        let probe = |completions: Arc<CompletionQueue>| {
-            let create = |inline: usize| {
-                let (domain, completions) = (self.domain.clone(), completions.clone());
-                let shape = Shape {
-                    domain,
-                    completions,
-                    shared: None,
-                    sends: 1,
-                    receives: 1,
-                    inline: inline as u32,
-                };
-                QueuePair::new(shape, None).map(|_| inline)
-            };
-            let found = [MAX_INLINE, 128, 64, 48]
-                .into_iter()
-                .find_map(|inline| create(inline).ok());
-            found.map_or_else(|| create(0), Ok)
+    /// Whether it is for us to notice a cut link. We can where credits make sure that nothing else
+    /// holds a request up.
+    pub fn needs_pulse(&self, is_credited: bool) -> bool {
+        is_credited && (self.is_soft_roce || self.port.network == Network::Iwarp)
+    }
+
+    pub fn retries(&self, is_credited: bool) -> Retries {
+        let (timeout, count) = match (self.is_soft_roce, is_credited) {
+            (false, _) => (PATIENT_TIMEOUT, MOST_RETRIES),
+            (true, false) => (PATIENT_TIMEOUT, MOST_RETRIES - 1),
+            (true, true) => (QUICK_TIMEOUT, MOST_RETRIES),
         };
-        let found = CompletionQueue::new(&self.channel, 2).and_then(probe);
-        found.map_err(|error| pinning_failure("create a queue pair", error))
+        Retries {
+            timeout: self.chosen_timeout.unwrap_or(timeout).min(31),
+            count,
+        }
+    }
+
+    /// For a queue pair that will carry nothing.
+    pub fn smallest_shape(&self, inline: usize) -> io::Result<Shape> {
+        Ok(Shape {
+            domain: self.domain.clone(),
+            completions: CompletionQueue::new(&self.channel, 2)?,
+            shared: None,
+            sends: 1,
+            receives: 1,
+            inline: inline as u32,
+            retries: self.retries(false),
+        })
+    }
+
+    /// How many bytes the device sends inline. Verbs tell only by refusing a queue pair, or by
+    /// granting it less.
+    pub fn probe_inline(&self) -> io::Result<usize> {
+        let granted = |inline: usize| {
+            let pair = QueuePair::new(self.smallest_shape(inline)?, None)?;
+            Ok(pair.shape.inline as usize)
+        };
+        let found = [MAX_INLINE, 128, 96, 64, 48]
+            .into_iter()
+            .find_map(|inline| granted(inline).ok());
+        found
+            .map_or_else(|| granted(0), Ok)
+            .map_err(|error| pinning_failure("create a queue pair", error))
     }
 
     pub fn read_depths(&self) -> ReadDepths {

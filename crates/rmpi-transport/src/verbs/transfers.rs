@@ -262,7 +262,7 @@ fn post_piece(
     let Some((port, lane)) = usable.min_by_key(|(_, lane)| lane.pieces) else {
         return false;
     };
-    if matches!(active.local, Local::Undecided) {
+    if matches!(active.local, Local::Undecided) && !whole.is_empty() {
         active.local = Local::choose(&active.transfer, fabric, registrations);
     }
     let share = whole
@@ -283,6 +283,8 @@ fn post_piece(
         lkey: pins[port].local_key,
     };
     let (local, _pins) = match &active.local {
+        // Some cards take a length of 0 for 2 GiB.
+        _ if whole.is_empty() => (None, None),
         Local::Copied(buffer) => (Some(fabric.send_buffers.local(*buffer, region.len())), None),
         Local::Pinned(pins) => (Some(in_place(pins)), None),
         // Two pieces keep a port busy, and more would only pin more.
@@ -307,9 +309,14 @@ fn post_piece(
     active.pieces += 1;
     lane.pieces += 1;
     let Some(local) = local.map(Source::Registered) else {
-        // A completion of its own ends a sleep, and reports the failure like any other end.
+        // A completion of its own ends a sleep, and reports this end like any other.
         active.posted = whole.len();
-        lane.post(fabric, Operation::Read(remote), discarded, finish, false);
+        let readable = if whole.is_empty() {
+            link.mailbox
+        } else {
+            remote
+        };
+        lane.post(fabric, Operation::Read(readable), discarded, finish, false);
         return true;
     };
     active.posted += region.len();

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Instant;
 
 use bytemuck::Zeroable;
 use rustix::event::epoll;
@@ -104,6 +105,17 @@ impl Verbs {
             wake_epoll,
             service_epoll,
         })
+    }
+
+    /// The descriptors of a device that was removed stay ready, and would end every sleep.
+    pub fn stop_hearing(&self, rail: usize) {
+        let context = &self.fabric.rails[rail].port.context;
+        // They are gone already if the device has broken down before.
+        let _ = epoll::delete(&self.service_epoll, context.event_fd());
+        let ports = self.fabric.rails.iter();
+        for port in ports.filter(|it| it.port.context.name() == context.name()) {
+            let _ = epoll::delete(&self.wake_epoll, port.channel.fd());
+        }
     }
 
     #[inline]
@@ -249,15 +261,16 @@ impl Transport for Verbs {
                 .iter()
                 .for_each(|rail| _ = rail.channel.take_event());
         }
-        if is_ready(SERVICE) {
-            self.poll(sink);
-            self.serve_devices();
-            self.settle_troubles(sink);
-            self.serve_calls(sink);
-            self.meet_deadlines(sink);
-            self.settle_troubles(sink);
+        if !is_ready(SERVICE) {
+            return !ready.is_empty();
         }
-        !ready.is_empty()
+        // A tick that finds nothing is no event, or no wait would last long enough to show a deadlock.
+        let mut busy = is_ready(COMPLETIONS) | self.poll(sink) | self.serve_devices();
+        self.settle_troubles(sink);
+        busy |= self.serve_calls(sink);
+        busy |= self.meet_deadlines(Instant::now(), sink);
+        busy |= self.settle_troubles(sink);
+        busy
     }
 
     fn expose(

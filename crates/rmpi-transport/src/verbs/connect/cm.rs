@@ -21,12 +21,16 @@ struct Ongoing {
     id: Arc<CmId>,
     /// What a caller allows. None on our own calls.
     allowed: Option<ReadDepths>,
+    /// A knock needs a queue pair, though it never connects.
+    knocker: Option<QueuePair>,
 }
 
 pub struct CmExchange {
     channel: Arc<CmChannel>,
     /// By port.
     listeners: Vec<(Arc<CmId>, SocketAddr)>,
+    /// Bound beside the first listener and never listening, so that the kernel refuses its calls.
+    door: Arc<CmId>,
     calls: HashMap<Call, Ongoing>,
 }
 
@@ -48,7 +52,8 @@ impl CmExchange {
             let listen = || -> io::Result<_> {
                 let id = CmId::new(&channel)?;
                 let (context, number) = id.bind(SocketAddr::new(ip, 0), library)?;
-                let address = SocketAddr::new(ip, id.listen()?);
+                id.listen()?;
+                let address = SocketAddr::new(ip, id.port());
                 Ok((
                     format!("{}:{number}", context.name()),
                     (context, id, address),
@@ -73,7 +78,12 @@ impl CmExchange {
             listeners.push((id, address));
             true
         });
+        let door = CmId::new(&channel).and_then(|door| {
+            door.bind(SocketAddr::new(listeners[0].1.ip(), 0), library)?;
+            Ok(door)
+        });
         Ok(Self {
+            door: door.map_err(|error| format!("RDMA CM has no port to spare: {error}"))?,
             channel,
             listeners,
             calls: HashMap::new(),
@@ -86,7 +96,14 @@ impl CmExchange {
 
     fn remember(&mut self, id: Arc<CmId>, allowed: Option<ReadDepths>) -> Call {
         let call = Call(id.key() as u64);
-        self.calls.insert(call, Ongoing { id, allowed });
+        self.calls.insert(
+            call,
+            Ongoing {
+                id,
+                allowed,
+                knocker: None,
+            },
+        );
         call
     }
 }
@@ -113,12 +130,13 @@ impl Exchange for CmExchange {
             }
             .to_bytes()
         };
-        self.listeners.iter().flat_map(written).collect()
+        let listeners = self.listeners.iter().flat_map(written);
+        listeners.chain(self.door.port().to_le_bytes()).collect()
     }
 
     fn candidates(&self, addresses: &[u8], rail: usize) -> Vec<SocketAddr> {
         let listener = addresses
-            .chunks(LISTENER_BYTES)
+            .chunks_exact(LISTENER_BYTES)
             .nth(rail)
             .and_then(Listening::from_bytes);
         listener
@@ -175,17 +193,40 @@ impl Exchange for CmExchange {
         }
     }
 
-    fn create_pair(&mut self, call: Call, rail: &Rail, shape: Shape) -> io::Result<QueuePair> {
+    fn create_pair(&mut self, call: Call, _: &Rail, shape: Shape) -> io::Result<QueuePair> {
         // Before Linux 5.1 the option is refused, and the path's own timeout serves.
         let _ = self
             .id(call)
-            .set_option(RDMA_OPTION_ID_ACK_TIMEOUT, rail.path.timeout);
+            .set_option(RDMA_OPTION_ID_ACK_TIMEOUT, shape.retries.timeout);
         QueuePair::new(shape, Some(self.id(call).clone()))
     }
 
-    fn greet(&mut self, call: Call, rail: &Rail, greeting: &Greeting) -> io::Result<()> {
+    fn greet(
+        &mut self,
+        call: Call,
+        rail: &Rail,
+        pair: &QueuePair,
+        greeting: &Greeting,
+    ) -> io::Result<()> {
+        let retries = pair.shape.retries.count;
         self.id(call)
-            .connect(bytemuck::bytes_of(greeting), rail.read_depths())
+            .connect(bytemuck::bytes_of(greeting), rail.read_depths(), retries)
+    }
+
+    fn door(&self, addresses: &[u8], called: SocketAddr) -> SocketAddr {
+        let port = addresses.last_chunk().copied().map(u16::from_le_bytes);
+        SocketAddr::new(called.ip(), port.unwrap_or_default())
+    }
+
+    fn knock(&mut self, call: Call, rail: &Rail) -> io::Result<bool> {
+        let ongoing = self.calls.get_mut(&call).ok_or(io::ErrorKind::NotFound)?;
+        let id = &ongoing.id;
+        ongoing.knocker = Some(QueuePair::new(rail.smallest_shape(0)?, Some(id.clone()))?);
+        match id.connect(&[], rail.read_depths(), 0) {
+            // Soft-iWARP waits for the answer itself.
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => Ok(true),
+            outcome => outcome.map(|()| false),
+        }
     }
 
     fn accept(

@@ -125,6 +125,8 @@ impl Ongoing {
 pub struct DirectExchange {
     interfaces: Interfaces,
     listener: Listener,
+    /// Whether callers were left waiting, for want of a file.
+    has_backlog: bool,
     listening: Listening,
     epoll: OwnedFd,
     calls: BTreeMap<Call, Ongoing>,
@@ -153,6 +155,7 @@ impl DirectExchange {
                 addresses,
             },
             listener,
+            has_backlog: false,
             epoll,
             calls: BTreeMap::new(),
             last_call: LISTENER,
@@ -188,7 +191,15 @@ impl DirectExchange {
     }
 
     fn take_callers(&mut self) {
-        while let Ok(socket) = self.listener.accept() {
+        loop {
+            let socket = match self.listener.accept() {
+                Ok(socket) => socket,
+                Err(error) => {
+                    self.has_backlog = error != Errno::AGAIN;
+                    self.listener.has_room();
+                    return;
+                }
+            };
             let call = self.remember(socket, Awaited::Request);
             self.recent_callers.extend(call);
             if self.recent_callers.len() > SILENT_CALLERS
@@ -239,6 +250,9 @@ impl Exchange for DirectExchange {
     }
 
     fn next_event(&mut self) -> Option<(Call, Event)> {
+        if self.has_backlog {
+            self.take_callers();
+        }
         loop {
             let mut room = [MaybeUninit::uninit(); 1];
             let ready = ready_events(&self.epoll, &mut room);
@@ -259,18 +273,35 @@ impl Exchange for DirectExchange {
     }
 
     fn create_pair(&mut self, call: Call, rail: &Rail, shape: Shape) -> io::Result<QueuePair> {
+        if !self.listener.has_room() {
+            return Err(io::Error::other(descriptors::explain(Errno::MFILE)));
+        }
         let pair = QueuePair::new(shape, None)?;
         pair.initialize(rail.port.number)?;
         self.ongoing(call).ours = rail.endpoint(&pair);
         Ok(pair)
     }
 
-    fn greet(&mut self, call: Call, _: &Rail, greeting: &Greeting) -> io::Result<()> {
+    fn greet(
+        &mut self,
+        call: Call,
+        _: &Rail,
+        _: &QueuePair,
+        greeting: &Greeting,
+    ) -> io::Result<()> {
         let ongoing = self.ongoing(call);
         ongoing.write(&Request {
             endpoint: ongoing.ours,
             greeting: *greeting,
         })
+    }
+
+    fn door(&self, _: &[u8], called: SocketAddr) -> SocketAddr {
+        called
+    }
+
+    fn knock(&mut self, _: Call, _: &Rail) -> io::Result<bool> {
+        Ok(true)
     }
 
     fn accept(
@@ -313,5 +344,7 @@ impl Exchange for DirectExchange {
             // Closing alone would leave the socket in the epoll if the program has forked.
             let _ = epoll::delete(&self.epoll, &ongoing.socket);
         }
+        // The listener's spare file may have gone to this call, with more callers waiting for it.
+        self.listener.has_room();
     }
 }

@@ -28,6 +28,8 @@ pub enum Event {
     Greeted(Greeting),
     Answered(Answer),
     Crossed,
+    /// The other host's kernel has refused the call, since nobody listens there.
+    Vacant,
     Ended(String),
 }
 
@@ -41,7 +43,7 @@ impl Event {
             code if code == Refusal::Unproven as u8 => {
                 "whoever answered does not know the job's secret"
             }
-            _ => "the connection was refused. The rank may have ended",
+            _ => return Event::Vacant,
         }))
     }
 }
@@ -65,7 +67,20 @@ pub trait Exchange: Send {
     /// A queue pair for the call, to which receives can be posted.
     fn create_pair(&mut self, call: Call, rail: &Rail, shape: Shape) -> io::Result<QueuePair>;
 
-    fn greet(&mut self, call: Call, rail: &Rail, greeting: &Greeting) -> io::Result<()>;
+    fn greet(
+        &mut self,
+        call: Call,
+        rail: &Rail,
+        pair: &QueuePair,
+        greeting: &Greeting,
+    ) -> io::Result<()>;
+
+    /// Where the kernel answers for the rank that was `called`.
+    fn door(&self, addresses: &[u8], called: SocketAddr) -> SocketAddr;
+
+    /// Goes on with a call that has reached a door. Says whether the other host has answered;
+    /// otherwise [`Event::Vacant`] will.
+    fn knock(&mut self, call: Call, rail: &Rail) -> io::Result<bool>;
 
     fn accept(
         &mut self,

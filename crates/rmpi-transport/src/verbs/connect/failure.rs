@@ -11,12 +11,20 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 /// The call that won is on its way, so this is only a safety net.
 const CROSSED_PAUSE: Duration = Duration::from_secs(10);
 
+#[derive(Clone, Copy)]
+enum Cause {
+    Failure,
+    Crossed,
+    /// Not even the peer's host answers, so only another route is worth trying.
+    Silence,
+}
+
 /// A failure that waits until the sink is at hand.
 pub struct Trouble {
     peer: Peer,
     lane: usize,
     why: String,
-    crossed: bool,
+    cause: Cause,
 }
 
 impl Trouble {
@@ -25,18 +33,28 @@ impl Trouble {
             peer,
             lane,
             why: why.to_string(),
-            crossed: false,
+            cause: Cause::Failure,
         }
     }
 
     pub fn crossed(peer: Peer, lane: usize) -> Trouble {
         Trouble {
-            crossed: true,
+            cause: Cause::Crossed,
             ..Trouble::new(
                 peer,
                 lane,
                 "it is calling too, but its call does not arrive",
             )
+        }
+    }
+
+    pub fn silence(peer: Peer, length: Duration) -> Trouble {
+        let why = format!(
+            "there was no answer in {length:?}. Check its host, the link between the two, and any firewall"
+        );
+        Trouble {
+            cause: Cause::Silence,
+            ..Trouble::new(peer, 0, why)
         }
     }
 }
@@ -56,16 +74,18 @@ impl Verbs {
         ))
     }
 
+    /// Says whether there were any.
     #[cold]
-    pub fn settle_troubles(&mut self, sink: &mut dyn Sink) {
+    pub fn settle_troubles(&mut self, sink: &mut dyn Sink) -> bool {
         if self.troubles.is_empty() {
-            return;
+            return false;
         }
         // What has arrived is delivered first. It may hold a hello, or the cause of the trouble.
         self.drain(sink);
         for trouble in std::mem::take(&mut self.troubles) {
             self.settle(trouble, sink);
         }
+        true
     }
 
     fn settle(
@@ -74,7 +94,7 @@ impl Verbs {
             peer,
             lane,
             why,
-            crossed,
+            cause,
         }: Trouble,
         sink: &mut dyn Sink,
     ) {
@@ -94,23 +114,25 @@ impl Verbs {
                 .roster
                 .notice(&self.blame("goes on without reaching", peer, lane, &why).0);
         }
-        let was_open = link.is_open;
+        let (was_open, was_caller) = (link.is_open, link.setup.is_caller);
         self.dismantle(peer);
         if was_open {
             let why = self.blame("has lost", peer, lane, &why);
             self.give_up(peer, &why, sink);
             sink.lost(peer, why);
         } else if self.connector.wanted.contains_key(&peer) {
-            let attempts = self.connector.history(peer).our_attempts;
+            let history = self.connector.history(peer);
+            history.failures += usize::from(was_caller);
+            let failures = history.failures;
             let routes = self.card_of(peer).map_or(0, |it| {
                 self.connector.exchange.candidates(&it.addresses, 0).len()
             });
-            if usize::from(attempts) < routes.max(LEAST_ATTEMPTS) {
-                let pause = if crossed {
-                    CROSSED_PAUSE
-                } else {
-                    FIRST_PAUSE * (1 << attempts.min(4))
-                };
+            let (attempts, pause) = match cause {
+                Cause::Failure => (LEAST_ATTEMPTS, FIRST_PAUSE * (1 << failures.min(4))),
+                Cause::Crossed => (LEAST_ATTEMPTS, CROSSED_PAUSE),
+                Cause::Silence => (1, Duration::ZERO),
+            };
+            if failures < routes.max(attempts) {
                 self.connector.wanted.insert(peer, Instant::now() + pause);
             } else {
                 let why = self.blame("cannot reach", peer, lane, &why);

@@ -1,20 +1,19 @@
 //! The steps of a call, on the caller's side and on the callee's.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::card::{Answer, Card, Greeting};
 use super::exchange::{Call, Event, Refusal};
+use super::patience::{BEFORE_KNOCK, KNOCK};
 use super::{Setup, Trouble};
 use crate::verbs::device::{Operation, Source};
-use crate::verbs::discovery::Network;
 use crate::verbs::lane::{Lane, Then};
 use crate::verbs::link::Link;
 use crate::verbs::packet::WorkId;
+use crate::verbs::pulse::BEAT;
 use crate::verbs::transport::Verbs;
 use crate::{Peer, Sink, TransportError};
-
-const ATTEMPT_TIME: Duration = Duration::from_secs(20);
 
 impl Verbs {
     pub fn card_of(&mut self, peer: Peer) -> Result<Card, String> {
@@ -37,7 +36,7 @@ impl Verbs {
         }
         self.connector
             .wanted
-            .insert(peer, Instant::now() + ATTEMPT_TIME);
+            .insert(peer, Instant::now() + BEFORE_KNOCK);
         if self.connector.wanted.len() == 1 {
             self.connector.set_timer();
         }
@@ -47,38 +46,20 @@ impl Verbs {
         Ok(())
     }
 
-    /// Handles what the exchange has to say.
-    pub fn serve_calls(&mut self, sink: &mut dyn Sink) {
+    /// Handles what the exchange has to say, and says whether there was anything.
+    pub fn serve_calls(&mut self, sink: &mut dyn Sink) -> bool {
+        let mut any = false;
         while let Some((call, event)) = self.connector.exchange.next_event() {
             match (event, self.connector.calls.get(&call).copied()) {
                 (Event::Greeted(greeting), _) => self.greeted(call, &greeting),
+                (event, Some((peer, KNOCK))) => self.advance_knock(call, peer, event),
                 (event, Some((peer, lane))) => self.advance(call, peer, lane, event),
                 (_, None) => self.connector.forget(call),
             }
             self.settle_troubles(sink);
+            any = true;
         }
-    }
-
-    /// Calls again where a pause is over, and ends attempts that have taken too long.
-    pub fn meet_deadlines(&mut self, sink: &mut dyn Sink) {
-        // A hello that has arrived opens its link in time.
-        self.drain(sink);
-        self.nudge();
-        let now = Instant::now();
-        let due = self
-            .connector
-            .wanted
-            .iter()
-            .filter(|&(_, &deadline)| deadline <= now);
-        for peer in due.map(|(&peer, _)| peer).collect::<Vec<_>>() {
-            if self.links[peer.index()].is_none() {
-                self.call(peer);
-            } else {
-                let why = format!("there was no answer in {ATTEMPT_TIME:?}. Check for a firewall");
-                self.troubles.push(Trouble::new(peer, 0, why));
-            }
-        }
-        self.connector.set_timer();
+        any
     }
 
     pub fn open_if_ready(&mut self, peer: Peer) {
@@ -97,7 +78,7 @@ impl Verbs {
         }
     }
 
-    fn link(&mut self, peer: Peer) -> &mut Link {
+    pub(super) fn link(&mut self, peer: Peer) -> &mut Link {
         self.links[peer.index()]
             .as_mut()
             .expect("a call is forgotten with its link")
@@ -109,13 +90,15 @@ impl Verbs {
         let setup = Setup {
             attempt,
             generation: history.links,
+            called: None,
+            has_knocked: false,
             is_caller,
             greeting: None,
             calls: Vec::new(),
         };
         self.links[peer.index()] = Some(Link::new(peer, setup));
         if let Some(deadline) = self.connector.wanted.get_mut(&peer) {
-            *deadline = Instant::now() + ATTEMPT_TIME;
+            *deadline = Instant::now() + BEFORE_KNOCK;
         }
     }
 
@@ -130,17 +113,21 @@ impl Verbs {
         if made.pool.is_none() {
             self.sharers.insert(made.pair.number, peer);
         }
+        if made.pulse.is_some() && self.connector.next_beat.is_none() {
+            self.connector.next_beat = Some(Instant::now() + BEAT);
+            self.connector.set_timer();
+        }
         self.link(peer).lanes.push(made);
         Ok(())
     }
 
-    fn attach(&mut self, call: Call, peer: Peer, lane: usize) {
+    pub(super) fn attach(&mut self, call: Call, peer: Peer, lane: usize) {
         self.connector.calls.insert(call, (peer, lane));
         self.link(peer).setup.calls.push(call);
     }
 
     /// The first lane's call is enough to learn of the peer's end.
-    fn detach(&mut self, call: Call, peer: Peer, lane: usize) {
+    pub(super) fn detach(&mut self, call: Call, peer: Peer, lane: usize) {
         if lane != 0 {
             self.link(peer).setup.calls.retain(|&other| other != call);
             self.connector.forget(call);
@@ -152,6 +139,9 @@ impl Verbs {
             Event::Reached => self.greet(call, peer, lane),
             Event::Answered(answer) => self.answered(call, peer, lane, &answer),
             Event::Crossed => return self.troubles.push(Trouble::crossed(peer, lane)),
+            Event::Vacant => Err(io::Error::other(
+                "the connection was refused. The rank may have ended",
+            )),
             Event::Ended(why) => Err(io::Error::other(why)),
             Event::Greeted(_) => Ok(()),
         };
@@ -161,9 +151,9 @@ impl Verbs {
 
     // The caller
 
-    fn call(&mut self, peer: Peer) {
+    pub(super) fn call(&mut self, peer: Peer) {
         let history = self.connector.history(peer);
-        history.our_attempts += 1;
+        history.our_attempts = history.our_attempts.saturating_add(1);
         let attempt = history.our_attempts;
         self.new_link(peer, attempt, true);
         self.dial_next_lane(peer);
@@ -191,11 +181,14 @@ impl Verbs {
                     .cycle()
                     .nth(attempt - 1)
                     .ok_or(io::ErrorKind::AddrNotAvailable)?;
-                self.connector.exchange.dial(local, *to).map(Some)
+                Ok(Some((self.connector.exchange.dial(local, *to)?, *to)))
             });
         match dialled {
             Ok(None) => {}
-            Ok(Some(call)) => self.attach(call, peer, lane),
+            Ok(Some((call, to))) => {
+                self.link(peer).setup.called.get_or_insert(to);
+                self.attach(call, peer, lane);
+            }
             Err(error) => self.troubles.push(Trouble::new(peer, lane, error)),
         }
     }
@@ -212,8 +205,9 @@ impl Verbs {
             .credentials
             .greet(peer, &card, attempt, lane, mailbox);
         self.link(peer).setup.greeting = Some(greeting);
+        let pair = self.link(peer).lanes[lane].pair.clone();
         let rail = &self.fabric.rails[self.fabric.plan.rail_of(lane)];
-        self.connector.exchange.greet(call, rail, &greeting)
+        self.connector.exchange.greet(call, rail, &pair, &greeting)
     }
 
     fn answered(&mut self, call: Call, peer: Peer, lane: usize, answer: &Answer) -> io::Result<()> {
@@ -246,9 +240,6 @@ impl Verbs {
                 let hello = Source::Registered(fabric.rails[rail].hello());
                 lane.post(fabric, Operation::Send, hello, Then::Confirm, false);
                 lane.is_ready = true;
-            }
-            if rail == 0 && fabric.rails[0].port.network == Network::Iwarp {
-                self.start_nudging(peer);
             }
             self.open_if_ready(peer);
         }

@@ -10,12 +10,13 @@ mod direct;
 mod exchange;
 mod failure;
 mod handshake;
-mod nudge;
+mod patience;
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use card::Greeting;
 pub use card::{Card, Credentials, Terms};
@@ -28,19 +29,19 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 
 use crate::{Peer, TransportError};
 
-const TICK: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 100_000_000,
-};
+const TICK: Duration = Duration::from_millis(100);
 
 /// How a link is being made.
 pub struct Setup {
     attempt: u16,
     generation: u8,
+    /// On the caller's side: where the first lane was called.
+    called: Option<SocketAddr>,
+    has_knocked: bool,
     is_caller: bool,
     /// On the caller's side: the greeting that awaits an answer.
     greeting: Option<Greeting>,
-    /// The first lane's call, which lasts as long as the link, and the newest lane's.
+    /// The first lane's call, which lasts as long as the link, the newest lane's and a knock.
     calls: Vec<Call>,
 }
 
@@ -51,6 +52,9 @@ struct History {
     links: u8,
     our_attempts: u16,
     their_attempts: u16,
+    /// Our attempts that have failed since the peer's host last answered a knock.
+    failures: usize,
+    answered_knocks: u32,
     /// Why we no longer call.
     given_up: Option<TransportError>,
     was_open: bool,
@@ -63,10 +67,11 @@ pub struct Connector {
     histories: HashMap<Peer, History>,
     /// The peer and lane of each call.
     calls: HashMap<Call, (Peer, usize)>,
-    /// The peers that we wait to reach, and when to act next: to call again, or to stop waiting.
+    /// The peers that we wait to reach, and when to act next: to call again, to knock, or to stop.
     wanted: BTreeMap<Peer, Instant>,
-    nudges: Vec<nudge::Nudge>,
-    /// Ticks while any peer is wanted or nudged.
+    /// Set once any lane has a pulse to be taken.
+    next_beat: Option<Instant>,
+    /// Ticks while any peer is wanted, and at each beat.
     timer: OwnedFd,
     pub strangers: u64,
 }
@@ -85,7 +90,7 @@ impl Connector {
             histories: HashMap::new(),
             calls: HashMap::new(),
             wanted: BTreeMap::new(),
-            nudges: Vec::new(),
+            next_beat: None,
             timer: rustix::time::timerfd_create(TimerfdClockId::Monotonic, flags)?,
             strangers: 0,
         })
@@ -106,17 +111,23 @@ impl Connector {
 
     /// Also clears a tick that is due.
     fn set_timer(&self) {
-        let it_value = if self.wanted.is_empty() && self.nudges.is_empty() {
-            Timespec::default()
-        } else {
-            TICK
+        let wait = match self.next_beat {
+            _ if !self.wanted.is_empty() => TICK,
+            Some(beat) => TICK.max(beat.saturating_duration_since(Instant::now())),
+            None => Duration::ZERO,
         };
+        let it_value = Timespec::try_from(wait).expect("the wait is short");
         let once = Itimerspec {
             it_interval: Timespec::default(),
             it_value,
         };
         rustix::time::timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once)
             .expect("the time is valid");
+    }
+
+    #[cfg(test)]
+    pub fn is_knocking(&self) -> bool {
+        self.calls.values().any(|call| call.1 == patience::KNOCK)
     }
 
     fn history(&mut self, peer: Peer) -> &mut History {

@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 use rustix::net::SocketAddrAny;
 
 use super::Context;
-use super::queue_pair::RETRIES;
+use super::queue_pair::WHILE_NOT_READY;
 use crate::verbs::sys::*;
 
 const RESOLVE_MILLISECONDS: i32 = 5000;
@@ -164,15 +164,15 @@ impl CmId {
         ))
     }
 
-    /// Starts to listen, and returns the port number.
-    pub fn listen(&self) -> io::Result<u16> {
+    pub fn listen(&self) -> io::Result<()> {
         // SAFETY: the identifier is live. A backlog of 0 asks for the kernel's largest.
-        unsafe {
-            status((self.library().rdma_listen)(self.raw.get(), 0))?;
-            Ok(u16::from_be((self.library().rdma_get_src_port)(
-                self.raw.get(),
-            )))
-        }
+        status(unsafe { (self.library().rdma_listen)(self.raw.get(), 0) })
+    }
+
+    /// The port number that the identifier is bound to.
+    pub fn port(&self) -> u16 {
+        // SAFETY: the identifier is live.
+        u16::from_be(unsafe { (self.library().rdma_get_src_port)(self.raw.get()) })
     }
 
     /// Sets one of the one-byte `RDMA_OPTION_ID_*` options.
@@ -198,9 +198,14 @@ impl CmId {
         status(unsafe { (self.library().rdma_resolve_route)(self.raw.get(), RESOLVE_MILLISECONDS) })
     }
 
-    pub fn connect(&self, data: &[u8], reads: ReadDepths) -> io::Result<()> {
+    /// The count of `retries` holds for both ends.
+    pub fn connect(&self, data: &[u8], reads: ReadDepths, retries: u8) -> io::Result<()> {
+        let mut terms = rdma_conn_param {
+            retry_count: retries,
+            ..terms(data, reads)
+        };
         // SAFETY: the identifier is live, and `data` outlives the call.
-        status(unsafe { (self.library().rdma_connect)(self.raw.get(), &mut terms(data, reads)) })
+        status(unsafe { (self.library().rdma_connect)(self.raw.get(), &mut terms) })
     }
 
     pub fn accept(&self, data: &[u8], reads: ReadDepths) -> io::Result<()> {
@@ -222,8 +227,7 @@ fn terms(data: &[u8], reads: ReadDepths) -> rdma_conn_param {
         private_data_len: data.len() as u8,
         responder_resources: reads.served,
         initiator_depth: reads.issued,
-        retry_count: RETRIES,
-        rnr_retry_count: RETRIES,
+        rnr_retry_count: WHILE_NOT_READY,
         ..Zeroable::zeroed()
     }
 }

@@ -21,7 +21,7 @@ pub use cm::{CmChannel, CmEvent, CmId, ReadDepths};
 pub use completions::{CompletionChannel, CompletionQueue};
 pub use doorbell::{Doorbell, MAX_INLINE, Operation, Request, Source};
 pub use memory::{Pinned, Registration, RemoteAddress, pinning_failure, raise_memlock_limit};
-pub use queue_pair::{Endpoint, PathOptions, QueuePair, ReceiveQueue, Shape, SharedQueue};
+pub use queue_pair::{Endpoint, PathOptions, QueuePair, ReceiveQueue, Retries, Shape, SharedQueue};
 pub use watcher::Watcher;
 
 use super::sys::*;

@@ -9,10 +9,18 @@ use bytemuck::{Pod, Zeroable};
 use super::{CmId, CompletionQueue, Domain};
 use crate::verbs::sys::*;
 
-/// The most that the field holds. For receiver-not-ready it means "for ever".
-pub(super) const RETRIES: u8 = 7;
+/// The count of retries after receiver-not-ready that means "for ever".
+pub(super) const WHILE_NOT_READY: u8 = 7;
 /// The code for 0.16 ms, which a sender waits after finding a shared queue empty.
 const NOT_READY_DELAY: u8 = 8;
+
+/// How a queue pair repeats a packet that gets no answer. iWARP leaves that to TCP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retries {
+    /// The wait is 4.096 microseconds times 2 to this power.
+    pub timeout: u8,
+    pub count: u8,
+}
 
 /// What a queue pair is made from.
 pub struct Shape {
@@ -22,6 +30,7 @@ pub struct Shape {
     pub sends: u32,
     pub receives: u32,
     pub inline: u32,
+    pub retries: Retries,
 }
 
 /// One end of a connection, as the other end needs to know it when RDMA CM is not used.
@@ -44,7 +53,6 @@ pub struct PathOptions {
     pub gid_index: u8,
     /// Whether packets must carry GIDs even within a subnet, as on Ethernet.
     pub global: bool,
-    pub timeout: u8,
     pub service_level: u8,
     pub traffic_class: u8,
 }
@@ -54,12 +62,13 @@ pub struct QueuePair {
     pub(super) post_send: Post<ibv_qp, ibv_send_wr>,
     pub number: u32,
     connection: Option<Arc<CmId>>,
-    shape: Shape,
+    /// What the device has granted, which may be less to send inline than was asked for.
+    pub shape: Shape,
 }
 
 impl QueuePair {
     /// With a `connection`, RDMA CM takes the pair through its states.
-    pub fn new(shape: Shape, connection: Option<Arc<CmId>>) -> io::Result<Self> {
+    pub fn new(mut shape: Shape, connection: Option<Arc<CmId>>) -> io::Result<Self> {
         let mut wanted = ibv_qp_init_attr {
             send_cq: shape.completions.raw.get(),
             recv_cq: shape.completions.raw.get(),
@@ -92,6 +101,7 @@ impl QueuePair {
                 }
             })?;
             let (number, post_send) = ((*raw.get()).qp_num, domain.context.ops().post_send);
+            shape.inline = shape.inline.min(wanted.cap.max_inline_data);
             Ok(Self {
                 raw,
                 post_send,
@@ -136,9 +146,9 @@ impl QueuePair {
             max_dest_rd_atomic: reads,
             max_rd_atomic: reads,
             min_rnr_timer: NOT_READY_DELAY,
-            timeout: path.timeout,
-            retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
+            timeout: self.shape.retries.timeout,
+            retry_cnt: self.shape.retries.count,
+            rnr_retry: WHILE_NOT_READY,
             ah_attr: ibv_ah_attr {
                 grh: ibv_global_route {
                     dgid: ibv_gid { raw: theirs.gid },
@@ -166,9 +176,12 @@ impl QueuePair {
         )
     }
 
-    /// RDMA CM leaves the delay after receiver-not-ready at its longest, 655 ms.
+    /// RDMA CM leaves the delay after receiver-not-ready at its longest, 655 ms. Only a shared queue
+    /// is ever not ready.
     pub fn shorten_not_ready_delay(&self) -> io::Result<()> {
-        if self.shape.domain.context.transport() == IBV_TRANSPORT_IWARP {
+        if self.shape.shared.is_none()
+            || self.shape.domain.context.transport() == IBV_TRANSPORT_IWARP
+        {
             return Ok(());
         }
         let change = ibv_qp_attr {

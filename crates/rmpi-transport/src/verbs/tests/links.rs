@@ -91,6 +91,21 @@ fn exceeded_retries_name_both_ends_and_the_likely_causes() {
 }
 
 #[test]
+fn a_broken_device_ends_its_links_and_takes_no_new_ones() {
+    let mut cluster = Cluster::new(3, &[]);
+    cluster.ping_pong(1, 8);
+    world(|world| world.break_device());
+    cluster.ranks[1].queue(2, [8]);
+    cluster.run_until(|ranks| ranks[1].seen.failures.len() == 2);
+    for failure in &cluster.ranks[1].seen.failures {
+        assert!(
+            failure.ends_with("on card0, the device failed or was removed"),
+            "{failure}"
+        );
+    }
+}
+
+#[test]
 fn a_link_does_without_a_second_port_that_is_dead() {
     let mut cluster = Cluster::new(2, &[("verbs_if_include", "card0,card1")]);
     world(|world| world.dead_device = Some("card1"));

@@ -143,6 +143,19 @@ fn any_length_moves_in_pieces_no_longer_than_the_maximum() {
 }
 
 #[test]
+fn a_transfer_of_no_bytes_touches_no_memory() {
+    let mut cluster = Cluster::new(2, &[]);
+    let (nothing, window) = (Pages::new(1).part(0, 0), Pages::new(1 << 16));
+    for direction in [Direction::Put, Direction::Get] {
+        let window = (window, Access::Window);
+        assert_eq!(
+            copy(&mut cluster, direction, nothing, window, 1 << 16),
+            Ok(())
+        );
+    }
+}
+
+#[test]
 fn a_send_that_completes_first_does_not_end_a_get() {
     let mut cluster = Cluster::new(2, &[]);
     cluster.ping_pong(1, 0);

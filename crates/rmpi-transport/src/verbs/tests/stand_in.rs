@@ -17,8 +17,8 @@ use rustix::event::{EventfdFlags, eventfd};
 
 use crate::verbs::sys::*;
 
-/// The last has no shared receive queues and sends nothing inline.
-const DEVICES: [&str; 3] = ["card0", "card1", "plain"];
+/// "plain" has no shared receive queues and sends nothing inline. "short" grants less than is asked.
+const DEVICES: [&str; 4] = ["card0", "card1", "plain", "short"];
 
 struct Memory {
     range: Range<u64>,
@@ -68,6 +68,8 @@ pub struct World {
     pub largest_registration: Option<usize>,
     /// Requests on this device get no answer.
     pub dead_device: Option<&'static str>,
+    /// Requests neither end nor fail, as on a device that retries for ever.
+    pub is_cut: bool,
     next_number: u32,
     memory: BTreeMap<u32, Memory>,
     pairs: BTreeMap<u32, Pair>,
@@ -130,6 +132,22 @@ impl World {
         }
     }
 
+    /// Fails the device under the newest queue pair.
+    pub fn break_device(&mut self) {
+        let context = self.pairs.last_key_value().unwrap().1.raw.context;
+        // SAFETY: a queue pair keeps its context open.
+        unsafe { self.raise(context, IBV_EVENT_DEVICE_FATAL, 0) }
+    }
+
+    unsafe fn raise(&mut self, context: *mut ibv_context, event_type: u32, element: usize) {
+        let events = self.events.entry(context.addr()).or_default();
+        events.push_back(ibv_async_event {
+            element,
+            event_type,
+        });
+        signal((*context).async_fd);
+    }
+
     fn checked(&self, pair: u32, address: u64, len: u32, key: u32, access: u32) -> *mut u8 {
         let memory = self.memory.get(&key).expect("the key is not registered");
         assert!(!memory.is_stale, "a stale registration was used");
@@ -165,6 +183,9 @@ impl World {
     }
 
     unsafe fn carry_one(&mut self, number: u32) -> bool {
+        if self.is_cut {
+            return false;
+        }
         let pair = self.pairs.get_mut(&number).unwrap();
         let opcodes = [0, 1].map(|at| pair.sends.get(at).map(|send| send.request.opcode));
         if opcodes == [Some(IBV_WR_RDMA_READ), Some(IBV_WR_SEND)]
@@ -259,15 +280,7 @@ impl World {
         };
         if queue.posted.len() < queue.limit {
             queue.limit = 0;
-            let event = ibv_async_event {
-                element: srq.addr(),
-                event_type: IBV_EVENT_SRQ_LIMIT_REACHED,
-            };
-            self.events
-                .entry(context.addr())
-                .or_default()
-                .push_back(event);
-            signal((*context).async_fd);
+            self.raise(context, IBV_EVENT_SRQ_LIMIT_REACHED, srq.addr());
         }
         assert!(len <= buffer.length, "a packet outgrew its buffer");
         self.checked(
@@ -295,6 +308,7 @@ unsafe extern "C" fn hot_post_send(
         let pair = world.pairs.get_mut(&number).unwrap();
         while let Some(&request) = next.as_ref() {
             let buffer = *request.sg_list;
+            assert_ne!(buffer.length, 0, "a length of 0 can mean 2 GiB");
             let mut inline = Vec::new();
             if request.send_flags & IBV_SEND_INLINE != 0 {
                 assert!(buffer.length <= pair.capacity.max_inline_data);
@@ -367,7 +381,7 @@ macro_rules! library {
 library! {
     fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
         *count = DEVICES.len() as c_int;
-        leak([0, 1, 2].map(|index| {
+        leak([0, 1, 2, 3].map(|index| {
             let mut device = ibv_device { ops: [index; 2], ..Zeroable::zeroed() };
             device.name[..5].copy_from_slice(bytemuck::cast_slice(DEVICES[index].as_bytes()));
             leak(device)
@@ -455,7 +469,11 @@ library! {
     }
     fn ibv_destroy_srq(_: *mut ibv_srq) -> c_int { 0 }
     fn ibv_create_qp(pd: *mut ibv_pd, wanted: *mut ibv_qp_init_attr) -> *mut ibv_qp {
-        let (ibv_qp_init_attr { send_cq, srq, cap, .. }, context) = (*wanted, (*pd).context);
+        let context = (*pd).context;
+        if name(context) == "short" {
+            (*wanted).cap.max_inline_data = 32;
+        }
+        let ibv_qp_init_attr { send_cq, srq, cap, .. } = *wanted;
         if name(context) == "plain" && cap.max_inline_data != 0 {
             return null_mut();
         }
