@@ -53,6 +53,6 @@ int main(void) {
     int counts[] = {1, (int)WORDS - 2, 1}, starts[] = {0, 1, (int)WORDS - 1};
     MPI_Gatherv(out, counts[rank], MPI_UINT64_T, in, counts, starts, MPI_UINT64_T, 0, WORLD);
     for (int from = 0; from < size && rank == 0; from++) check(in + starts[from], counts[from], from);
-    if (rank == 0) printf("so did a gather and a gatherv of as many, in %ld MiB\n", held_bytes("VmHWM:") >> 20);
+    if (rank == 0) puts("so did a gather and a gatherv of as many");
     return MPI_Finalize();
 }

@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 
@@ -22,6 +23,7 @@ const CALLER: u64 = 3 << 32;
 
 /// How many more connections than neighbours may await their hello.
 const MOST_STRANGERS: usize = 16;
+const RETRY_PAUSE: Duration = Duration::from_millis(5);
 
 /// A connection whose hello has not come yet.
 pub struct Caller {
@@ -59,9 +61,13 @@ impl SharedMemory {
         if self.neighbour(to).is_gone {
             return None;
         }
+        if self.retry_at.is_some_and(|time| Instant::now() < time) {
+            self.must_retry = true;
+            return None;
+        }
         match self.open_outlet(to) {
             Ok(outlet) => return Some(outlet),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.must_retry = true,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.back_off(),
             Err(error) => {
                 let why = match error.kind() {
                     io::ErrorKind::ConnectionRefused => "its process has ended".into(),
@@ -75,6 +81,15 @@ impl SharedMemory {
             }
         }
         None
+    }
+
+    /// Most likely too many rings are in passage. The limit on those is that on open files, and
+    /// taking our own makes room too.
+    fn back_off(&mut self) {
+        super::make_room_for_sockets(self.neighbours.len().pow(2));
+        self.admit_callers();
+        self.retry_at = Some(Instant::now() + RETRY_PAUSE);
+        self.must_retry = true;
     }
 
     fn open_outlet(&mut self, peer: Peer) -> io::Result<usize> {
@@ -124,9 +139,9 @@ impl SharedMemory {
                     continue;
                 }
             };
-            if !meeting::drain(socket) {
+            if let Err(why) = meeting::drain(socket) {
                 let _ = epoll::delete(&self.wake_epoll, socket);
-                self.give_up(peer, "its process has ended".into());
+                self.give_up(peer, why.into());
                 news = true;
             }
         }
@@ -179,7 +194,10 @@ impl SharedMemory {
         epoll::delete(&self.service_epoll, &caller.socket)?;
         match hello {
             Ok((hello, ring)) => self.open_inlet(caller, hello, &ring),
-            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => Err(error),
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                meeting::turn_away(&caller.socket);
+                Err(error)
+            }
             Err(_) => Ok(()),
         }
     }

@@ -18,6 +18,8 @@ use crate::Peer;
 use crate::auth::{Identity, PROOF_BYTES};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+/// Any other byte after the hello is a wake-up.
+const OUT_OF_FILES: u8 = b'F';
 
 /// What a writer says as it passes its ring.
 #[derive(Clone, Copy)]
@@ -180,10 +182,19 @@ pub fn wake(socket: &OwnedFd) {
     let _ = net::send(socket, &[0], SendFlags::NOSIGNAL);
 }
 
-/// Takes the wake-ups that have come. False if the other end has closed.
-pub fn drain(socket: &OwnedFd) -> bool {
-    matches!(
-        net::recv(socket, &mut [0; 256], RecvFlags::empty()),
-        Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR)
-    )
+/// Tells a writer why the socket is about to close, so that it does not report a death.
+pub fn turn_away(socket: &OwnedFd) {
+    let _ = net::send(socket, &[OUT_OF_FILES], SendFlags::NOSIGNAL);
+}
+
+/// Takes the wake-ups that have come, or says what has become of the other end.
+pub fn drain(socket: &OwnedFd) -> Result<(), &'static str> {
+    let mut bytes = [0; 256];
+    match net::recv(socket, &mut bytes, RecvFlags::empty()) {
+        Ok(_) if bytes.contains(&OUT_OF_FILES) => {
+            Err("it has run out of open files. Raise their limit (ulimit -n), or close some")
+        }
+        Ok((1.., _)) | Err(Errno::AGAIN | Errno::INTR) => Ok(()),
+        _ => Err("its process has ended"),
+    }
 }

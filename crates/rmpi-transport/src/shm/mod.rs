@@ -30,6 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
+use std::time::Instant;
 
 #[cfg(loom)]
 use loom::sync::atomic::AtomicU64;
@@ -102,8 +103,9 @@ pub struct SharedMemory {
     service_epoll: OwnedFd,
     wake_epoll: OwnedFd,
     armed: bool,
-    /// Set when a connection found the backlog full, for which nothing will wake us.
+    /// Set when a connection has had to wait, for which nothing will wake us.
     must_retry: bool,
+    retry_at: Option<Instant>,
     losses: Vec<(Peer, TransportError)>,
     /// What has skipped the rings.
     copied_bytes: u64,
@@ -182,6 +184,7 @@ impl SharedMemory {
             wake_epoll,
             armed: false,
             must_retry: false,
+            retry_at: None,
             losses: Vec::new(),
             copied_bytes: 0,
         })

@@ -74,3 +74,13 @@ fn a_writer_of_another_version_is_refused_naming_both() {
     assert!(reader.losses[0].1.0.starts_with(&expected));
     assert!(reader.inlets.is_empty());
 }
+
+#[test]
+fn a_writer_that_is_turned_away_learns_why() {
+    let job = fastrand::u64(..);
+    let listener = meeting::listen(&Identity::new(job, &[1; 32], READER, 2)).unwrap();
+    let socket = call(job);
+    greet(&socket, &writer(job, 1)).unwrap();
+    meeting::turn_away(&meeting::accept(&listener).unwrap().unwrap().0);
+    assert!(meeting::drain(&socket).unwrap_err().contains("open files"));
+}
