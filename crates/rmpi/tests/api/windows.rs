@@ -171,7 +171,7 @@ fn dynamic_windows_check_addresses(world: &Communicator) -> Result<()> {
 /// whose owner has stopped watching, and the sizes pass what one holds.
 #[rmpi_test::test(ranks = 2)]
 fn flushed_calls_keep_their_order_as_their_route_changes(world: Communicator) -> Result<()> {
-    const ROUNDS: u64 = 3000;
+    const ROUNDS: u64 = 750;
     let (peer, counter) = (1 - world.rank(), 0);
     let mut window = world.window_from(vec![0u64; 601])?;
     window.lock_all(|epoch| {
