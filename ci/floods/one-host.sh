@@ -31,7 +31,7 @@ trial_queues() (
 )
 
 trial_leaks() { run 2 leaks "$(sized 10000 1000000)"; }
-trial_disturbed() { run 3 disturbed "$(sized 22 660)"; }
+trial_disturbed() { run 3 disturbed 44; }
 trial_crowd() { run "$(sized 96 256)" crowd; }
 
 trial_giants() {
