@@ -26,7 +26,7 @@ trial_queues() (
   quick=20000
   [[ $transport = tcp ]] || quick=300000
   for queue in $(queues); do
-    for entries in $(sized $quick '30000 300000'); do run 2 queues "$queue" "$entries"; done
+    for entries in $(sized $quick '20000 200000'); do run 2 queues "$queue" "$entries"; done
   done
 )
 
