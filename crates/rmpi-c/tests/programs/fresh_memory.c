@@ -24,6 +24,18 @@ static void messages(int bytes, int sender_computes) {
     free(out);
 }
 
+/* Matching out of order builds hash tables, which must not look like leaks. */
+static void out_of_order(void) {
+    enum { COUNT = 32 };
+    MPI_Request requests[COUNT];
+    for (int tag = 0; tag < COUNT; tag++) MPI_Irecv(NULL, 0, MPI_BYTE, previous, tag, MPI_COMM_WORLD, &requests[tag]);
+    MPI_Barrier(MPI_COMM_WORLD);
+    for (int tag = 2 * COUNT - 1; tag >= 0; tag--) MPI_Send(NULL, 0, MPI_BYTE, next, tag, MPI_COMM_WORLD);
+    MPI_Waitall(COUNT, requests, MPI_STATUSES_IGNORE);
+    for (int tag = COUNT; tag < 2 * COUNT; tag++)
+        MPI_Recv(NULL, 0, MPI_BYTE, previous, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
 static void collectives(int bytes) {
     char *out = filled(bytes * size, rank), *in = malloc(bytes);
     MPI_Allreduce(out, in, bytes, MPI_SIGNED_CHAR, MPI_MAX, MPI_COMM_WORLD);
@@ -92,6 +104,7 @@ int main(int argc, char **argv) {
         free(in);
         return MPI_Finalize();
     }
+    out_of_order();
     /* Collectives move to shared memory after their first few. */
     for (int round = 0; round < 20; round++) collectives(1);
     for (int bytes = 3; bytes < 3 << 20; bytes *= 29) {

@@ -120,6 +120,13 @@ pub struct Early {
 }
 
 impl Early {
+    /// Frees the hash tables, if no message is left in them.
+    pub fn shed(&mut self) {
+        if self.queue.is_empty() {
+            (self.queue, self.offers) = Default::default();
+        }
+    }
+
     pub fn new(budget: usize) -> Self {
         Self {
             queue: Queue::default(),

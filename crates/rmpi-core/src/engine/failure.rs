@@ -189,5 +189,8 @@ impl Engine {
                 _ => protocol.finish(id, Err(finalized())),
             }
         }
+        // A hash table points into the middle of its memory, which valgrind takes for a leak.
+        protocol.posted = Default::default();
+        protocol.early.shed();
     }
 }
