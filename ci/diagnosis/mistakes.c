@@ -74,6 +74,10 @@ static void other_size(void) {
   MPI_Bcast(large, rank ? 4 : 8, MPI_CHAR, 0, WORLD); // other_size
 }
 
+static void other_element(void) {
+  MPI_Bcast(large, 2, rank ? MPI_FLOAT : MPI_INT, 0, WORLD); // other_element
+}
+
 static void other_type(void) {
   float real;
   if (rank == 1) give(0, 7);
@@ -158,6 +162,7 @@ int main(int argc, char **argv) {
       CASE(all_receive_first), CASE(all_send_first), CASE(wrong_tag), CASE(wrong_source),
       CASE(wrong_communicator), CASE(missing_send), CASE(skipped_barrier), CASE(other_collective),
       CASE(other_root), CASE(other_operation), CASE(other_size), CASE(other_type),
+      CASE(other_element),
       CASE(relies_on_buffering), CASE(changed_buffer), CASE(leftover_request), CASE(leftover_message),
       CASE(slow), CASE(busy), CASE(polling), CASE(helper_thread), CASE(halo)};
   int provided;

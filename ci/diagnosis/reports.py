@@ -45,6 +45,7 @@ CASES = [
     Case("other_root", "--check", MISTAKE, ["rank 0: root 1 in .*HERE", "ranks 1-2: root 0"]),
     Case("other_operation", "--check", MISTAKE, ["rank 0: max in .*HERE", "ranks 1-2: sum"]),
     Case("other_size", "--check", MISTAKE, ["rank 0: 8 bytes in .*HERE", "ranks 1-2: 4 bytes"]),
+    Case("other_element", "--check", MISTAKE, ["rank 0: i32 in .*HERE", "ranks 1-2: f32"], "c"),
     Case("other_type", "--check", MISTAKE, ["rank 1 sends 4 bytes of i32, .* as f32 in .*HERE"]),
     Case("relies_on_buffering", "--check", DEADLOCK, ["HERE", "small sends are buffered"]),
     Case("relies_on_buffering", "", 0, []),

@@ -15,9 +15,10 @@ use crate::objects::{Communicator, Operation};
 
 type Plain = ManuallyDrop<Buffer>;
 
+/// `--check` compares the ranks' datatypes, which the shortcuts turn into bytes.
 #[inline(always)]
-fn intracommunicator(comm: Value) -> Option<Ref<Communicator>> {
-    object::<Communicator>(comm).filter(|comm| !comm.is_inter())
+fn plain_communicator(comm: Value) -> Option<Ref<Communicator>> {
+    object::<Communicator>(comm).filter(|comm| !comm.is_inter() && !comm.runtime().settings().check)
 }
 
 /// The send buffer, unless it is `MPI_IN_PLACE`, and the receive buffer.
@@ -43,7 +44,7 @@ fn run(call: &'static Call, comm: Ref<Communicator>, collective: &Collective) ->
 
 #[inline(always)]
 pub unsafe fn barrier(call: &'static Call, comm: Value) -> Option<Result> {
-    run(call, intracommunicator(comm)?, &Collective::Barrier)
+    run(call, plain_communicator(comm)?, &Collective::Barrier)
 }
 
 #[inline(always)]
@@ -51,7 +52,7 @@ pub unsafe fn bcast(call: &'static Call, items: Items, root: Value, comm: Value)
     let root = Some(Rank(root.bits as i32)).filter(|root| root.0 >= 0)?;
     // SAFETY: the program's promise.
     let buffer = ManuallyDrop::into_inner(unsafe { bytes(items, 1) }?);
-    let comm = intracommunicator(comm)?;
+    let comm = plain_communicator(comm)?;
     run(
         call,
         comm,
@@ -66,7 +67,7 @@ pub unsafe fn alltoall(
     recv: Items,
     comm: Value,
 ) -> Option<Result> {
-    let comm = intracommunicator(comm)?;
+    let comm = plain_communicator(comm)?;
     // SAFETY: the program's promise.
     let (send, recv) = both(send, recv, |items| unsafe { bytes(items, comm.size()) })?;
     run(
@@ -92,7 +93,7 @@ pub unsafe fn allreduce(
     let [send, recv] = [send, recv].map(|buffer| (buffer, count, datatype));
     // SAFETY: the program's promise.
     let (send, recv) = both(send, recv, |items| unsafe { elements(items) })?;
-    let (comm, op) = (intracommunicator(comm)?, Op::builtin(op));
+    let (comm, op) = (plain_communicator(comm)?, Op::builtin(op));
     run(
         call,
         comm,
