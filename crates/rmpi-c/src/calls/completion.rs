@@ -2,6 +2,8 @@
 
 use std::task::Poll;
 
+use smallvec::SmallVec;
+
 use super::OutRequest;
 use crate::boundary::{Array, CStatus, Out, Statuses};
 use crate::failure::{Failure, Result};
@@ -21,8 +23,10 @@ fn inspect(request: Option<Ref<Request>>, status: Option<CStatus>) -> Result {
     request.map_or_else(|| report(None, status), |request| request.inspect(status))
 }
 
-fn find_all(count: usize, requests: &Requests) -> Result<Vec<Option<Ref<Request>>>> {
-    let mut found = Vec::with_capacity(count);
+/// Programs poll short lists in tight loops, so those take no allocation.
+#[inline(always)]
+fn find_all(count: usize, requests: &Requests) -> Result<SmallVec<[Option<Ref<Request>>; 16]>> {
+    let mut found = SmallVec::with_capacity(count);
     for index in 0..count {
         found.push(requests.at(index)?.get_unless_null()?);
     }

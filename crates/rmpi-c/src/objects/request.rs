@@ -211,6 +211,7 @@ pub fn report(outcome: Option<rmpi_core::Result<Status>>, status: Option<CStatus
 }
 
 impl Completion for Ref<Request> {
+    #[inline(always)]
     fn state(&self) -> State {
         match &self.kind {
             RequestKind::Once(request) => request.state(),

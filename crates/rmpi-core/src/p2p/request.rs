@@ -70,13 +70,12 @@ impl Request {
     }
 
     /// Makes no progress.
-    #[inline]
+    #[inline(always)]
     pub fn is_done(&self) -> bool {
         let Some(id) = self.id() else { return true };
-        let is_done = |engine: &Engine| engine.protocol.operations.is_done(id);
         self.runtime
-            .express(|engine| Some(is_done(engine)))
-            .unwrap_or_else(|| is_done(&self.runtime.engine()))
+            .express(|engine| Some(engine.protocol.operations.is_done(id)))
+            .unwrap_or_else(|| is_done_in_full(self.runtime, id))
     }
 
     /// The outcome if there is one yet, left in place. Makes no progress.
@@ -197,6 +196,11 @@ impl Drop for Request {
             detach(self.runtime, id);
         }
     }
+}
+
+#[inline(never)]
+fn is_done_in_full(runtime: &Runtime, id: OperationId) -> bool {
+    runtime.engine().protocol.operations.is_done(id)
 }
 
 #[inline(never)]

@@ -169,7 +169,7 @@ impl Runtime {
         }
     }
 
-    /// `look`, and if it finds nothing, one turn and `look` again.
+    /// `look`, and if it finds nothing, one turn, and `look` again if that did something.
     #[inline]
     pub(crate) fn try_for_some<T>(&'static self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
         let found = look();
@@ -177,8 +177,7 @@ impl Runtime {
             self.release_held_output();
             return found;
         }
-        self.progress();
-        look()
+        self.progress().then(look)?
     }
 
     /// Blocks until the operation has ended, and frees it.
@@ -218,7 +217,14 @@ impl Runtime {
         let hurried = self.manners.is_sharing() || self.tasks.any() || self.pause.is_some();
         let turns = if hurried { 1 } else { most };
         self.service.note_turn();
-        (0..turns).all(|_| !engine.turn()).then_some(turns)
+        for _ in 0..turns {
+            if engine.turn() {
+                return None;
+            }
+            // Looking again at once would take lines back from a writer that is about to fill them.
+            std::hint::spin_loop();
+        }
+        Some(turns)
     }
 
     /// What follows some turns, outside the lock: tasks run, and if nothing at all has happened the

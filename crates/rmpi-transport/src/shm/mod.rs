@@ -281,12 +281,7 @@ impl Transport for SharedMemory {
         let has_more = !(self.copies.is_empty()
             && self.readers_of_messages.is_empty()
             && self.losses.is_empty());
-        let active = self.poll_rings(sink) | (has_more && self.poll_the_rest(sink));
-        if !active {
-            // Looking again at once would take lines back from a writer that is about to fill them.
-            std::hint::spin_loop();
-        }
-        active
+        self.poll_rings(sink) | (has_more && self.poll_the_rest(sink))
     }
 
     fn holds_output(&self) -> bool {
