@@ -4,7 +4,7 @@ use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use crate::engine::{Engine, OperationId, Started};
+use crate::engine::{OperationId, Started};
 use crate::runtime::Driver;
 use crate::{Error, ErrorClass, Result, Runtime, Status};
 
