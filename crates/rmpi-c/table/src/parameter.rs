@@ -24,6 +24,9 @@ const GROWING: [(&str, &str, &str); 3] = [
     ("BYTES", "Aint", "Count"),
 ];
 
+/// The words before a type, which the head of `calls.txt` explains.
+const MARKS: [&str; 6] = ["in", "inout", "logical", "index", "length", "narrow"];
+
 #[derive(Clone)]
 pub struct Parameter {
     pub name: &'static str,
@@ -36,6 +39,10 @@ pub struct Parameter {
 
 impl Parameter {
     pub fn parse(text: &'static str) -> Parameter {
+        let mut text = text;
+        while let Some((_, rest)) = text.split_once(' ').filter(|it| MARKS.contains(&it.0)) {
+            text = rest;
+        }
         let unqualified = text.strip_prefix("const ");
         let (base, declarator) = (unqualified.unwrap_or(text).split_once(' '))
             .unwrap_or_else(|| panic!("calls.txt: expected a type and a name in {text:?}"));
@@ -61,7 +68,9 @@ impl Parameter {
     pub fn c_declaration(&self, large: bool) -> String {
         let qualifier = if self.constant { "const " } else { "" };
         let base = c_type(resolve(self.base, large));
-        let Parameter { name, brackets, .. } = self;
+        let name = self.name;
+        let brackets = (self.brackets.split_once(']'))
+            .map_or_else(String::new, |(_length, inner)| format!("[]{inner}"));
         format!(
             "{qualifier}{base} {}{name}{brackets}",
             "*".repeat(self.stars)
