@@ -14,9 +14,6 @@ from pathlib import Path
 from outside import CACHE
 
 HERE = Path(__file__).resolve().parent
-ROOT = CACHE / "mpich-tests"
-SUITE = ROOT / "test/mpi"
-LOG = CACHE / "mpich-build.log"
 # testlist.cvar only repeats entries under MPICH's own algorithm settings.
 LISTS = ("testlist", "testlist.dtp")
 MUST_FAIL = ("TestStatus", "TestErrFatal")
@@ -25,6 +22,13 @@ CONFIGURE = (
     "./configure --enable-strictmpi --enable-threads=multiple --disable-fortran --disable-cxx "
     "--disable-spawn --disable-dependency-tracking --disable-shared "
     "CC=mpicc MPICC=mpicc MPIEXEC=mpiexec CFLAGS='-O1 -w'"
+)
+FORTRAN_DIRECTORIES = ("f77", "f90", "f08")
+CONFIGURE_FORTRAN = (
+    "./configure --enable-fortran=all --enable-threads=multiple --disable-cxx --disable-dtpools "
+    "--disable-dependency-tracking --disable-shared CC=mpicc MPICC=mpicc F77=mpif77 MPIF77=mpif77 "
+    "FC=mpifort MPIFC=mpifort MPIEXEC=mpiexec CFLAGS='-O0 -w' FCFLAGS='-O0 -w' "
+    "FFLAGS='-O0 -w -fallow-argument-mismatch' && make -C util"
 )
 SHORTCUT = HERE / "mpich_dtpools.h"
 LIBRARIES = (
@@ -37,6 +41,37 @@ LIBRARIES = (
 )
 
 
+@dataclass(frozen=True)
+class Tree:
+    """A copy of the suite, and the commands that configure it."""
+
+    name: str
+    recipe: str
+
+    @property
+    def suite(self) -> Path:
+        return CACHE / self.name / "test/mpi"
+
+    @property
+    def log(self) -> Path:
+        return CACHE / f"{self.name}.log"
+
+
+C_TREE = Tree("mpich-tests", f"{CONFIGURE} && {LIBRARIES}")
+FORTRAN_TREE = Tree("mpich-tests-fortran", CONFIGURE_FORTRAN)
+
+
+def tree_for(directory: Path, mpicc: str | None) -> Tree:
+    if directory.parts[0] in FORTRAN_DIRECTORIES:
+        return FORTRAN_TREE
+    if mpicc is None:
+        return C_TREE
+    found = shutil.which(mpicc) or sys.exit(f"--mpicc: there is no program {mpicc}")
+    path = os.path.abspath(found)
+    recipe = C_TREE.recipe.replace("CC=mpicc", f"CC={shlex.quote(path)}")
+    return Tree("mpich-tests" + path.replace("/", "-"), recipe)
+
+
 @dataclass
 class Entry:
     """One line of a testlist."""
@@ -46,6 +81,7 @@ class Entry:
     arguments: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
     options: dict[str, str] = field(default_factory=dict)
+    tree: Tree = C_TREE
 
     def __str__(self) -> str:
         return " ".join([str(self.program), str(self.ranks), *self.arguments])
@@ -56,19 +92,23 @@ class Entry:
         return [*launch, "-n", str(self.ranks), *variables, program, *self.arguments]
 
     @property
+    def path(self) -> Path:
+        return self.tree.suite / self.program
+
+    @property
     def must_fail(self) -> bool:
         return self.options.get("resultTest") in MUST_FAIL
 
 
-def entries(directory: Path) -> list[Entry]:
+def entries(tree: Tree, directory: Path) -> list[Entry]:
     found: list[Entry] = []
-    lists = [SUITE / directory / name for name in LISTS]
+    lists = [tree.suite / directory / name for name in LISTS]
     lines = [line for path in lists if path.exists() for line in path.read_text().splitlines()]
     for name, *words in filter(None, (line.partition("#")[0].split() for line in lines)):
-        if (SUITE / directory / name).is_dir():
-            found += entries(directory / name)
+        if (tree.suite / directory / name).is_dir():
+            found += entries(tree, directory / name)
             continue
-        entry = Entry(directory / name, int(words[0]) if words else 2)
+        entry = Entry(directory / name, int(words[0]) if words else 2, tree=tree)
         for key, _, value in (word.partition("=") for word in words[1:]):
             if key == "arg":
                 entry.arguments.append(value)
@@ -82,8 +122,8 @@ def entries(directory: Path) -> list[Entry]:
     return found
 
 
-def shell(command: str, directory: Path) -> bool:
-    with LOG.open("a") as log:
+def shell(command: str, directory: Path, tree: Tree) -> bool:
+    with tree.log.open("a") as log:
         done = subprocess.run(
             command, shell=True, cwd=directory, stdout=log, stderr=log, check=False
         )
@@ -91,41 +131,55 @@ def shell(command: str, directory: Path) -> bool:
 
 
 @contextmanager
-def only_builder() -> Iterator[None]:
+def only_builder(tree: Tree) -> Iterator[None]:
     CACHE.mkdir(parents=True, exist_ok=True)
-    with LOG.open("a") as log:
+    with tree.log.open("a") as log:
         fcntl.flock(log, fcntl.LOCK_EX)
         yield
 
 
-def configure() -> None:
-    """Uses the mpicc on PATH. The programs take the library from whichever rmpirun starts them."""
-    recipe = f"{CONFIGURE} && {LIBRARIES}"
-    ready, version = ROOT / "ready", f"{recipe}\n{SHORTCUT.read_text()}"
-    with only_builder():
+def configure(tree: Tree) -> None:
+    """Uses the wrappers on PATH. The programs take their libraries from whichever rmpirun starts them."""
+    root = CACHE / tree.name
+    ready, version = root / "ready", f"{tree.recipe}\n{SHORTCUT.read_text()}"
+    with only_builder(tree):
         if ready.exists() and ready.read_text() == version:
             return
         archive = subprocess.check_output([HERE / "debian-source", "mpich"], text=True).strip()
-        shutil.rmtree(ROOT, ignore_errors=True)
-        ROOT.mkdir()
-        shutil.copy(SHORTCUT, ROOT)
+        shutil.rmtree(root, ignore_errors=True)
+        root.mkdir()
+        shutil.copy(SHORTCUT, root)
         unpack = f"tar xf {shlex.quote(archive)} --strip-components=1 --wildcards '*/test/mpi'"
-        if not shell(f"{unpack} && cd test/mpi && {recipe}", ROOT):
-            sys.exit(f"cannot configure the suite; see {LOG}")
+        if not shell(f"{unpack} && cd test/mpi && {tree.recipe}", root, tree):
+            sys.exit(f"cannot configure the suite; see {tree.log}")
         ready.write_text(version)
 
 
-def build(chosen: list[Entry]) -> None:
-    """Builds what is missing. It links without libtool, which takes longer than the compiler."""
-    missing = sorted({entry.program for entry in chosen if not (SUITE / entry.program).exists()})
-    for directory in sorted({program.parent for program in missing}):
-        names = [program.name for program in missing if program.parent == directory]
-        kind = "thread" if directory.parts[0] == "threads" else "single"
-        util = "$(top_builddir)/util/.libs"
-        variables = [
-            "LINK=$(CC) $(CFLAGS) -pthread -o $@",
-            f"LDADD={util}/libmtest_{kind}.a $(top_builddir)/dtpools/src/.libs/libdtpools.a",
-            f"LDADDDATA={util}/libdtypes.a",
+def make_variables(directory: Path) -> list[str]:
+    """They link without libtool, which takes longer than the compiler."""
+    util, top = "$(top_builddir)/util/.libs", directory.parts[0]
+    if top in FORTRAN_DIRECTORIES:
+        return [
+            "LINK=$(CC) -o $@",
+            "F77LINK=$(F77) -o $@",
+            "FCLINK=$(FC) -o $@",
+            f"LDADD={util}/libmtest_{top}.a",
+            f"mtest_c_objects={util}/libmtest_single.a",
         ]
-        with only_builder():
-            shell(f"{MAKE} -k {shlex.join([*variables, *names])}", SUITE / directory)
+    kind = "thread" if top == "threads" else "single"
+    return [
+        "LINK=$(CC) $(CFLAGS) -pthread -o $@",
+        f"LDADD={util}/libmtest_{kind}.a $(top_builddir)/dtpools/src/.libs/libdtpools.a",
+        f"LDADDDATA={util}/libdtypes.a",
+    ]
+
+
+def build(chosen: list[Entry]) -> None:
+    """Builds what is missing."""
+    missing: dict[tuple[Tree, Path], set[str]] = {}
+    for entry in (entry for entry in chosen if not entry.path.exists()):
+        missing.setdefault((entry.tree, entry.program.parent), set()).add(entry.program.name)
+    for (tree, directory), names in missing.items():
+        words = shlex.join([*make_variables(directory), *sorted(names)])
+        with only_builder(tree):
+            shell(f"{MAKE} -k {words}", tree.suite / directory, tree)
