@@ -1,7 +1,7 @@
-//! MPI's C interface, written once for both ABIs. It converts arguments and keeps what only C has
+//! MPI's C interface, written once for all ABIs. It converts arguments and keeps what only C has
 //! (handles, attributes, info objects, error handlers); the semantics are `rmpi-core`'s.
 //!
-//! A call goes from a library's export (`../mpich`, `../standard`) to its generated entry, which
+//! A call goes from a library's export (`../mpich`, `../standard`, `../open-mpi`) to its generated entry, which
 //! converts each argument to the type that the function of the same name under `calls` asks for.
 //! So adding a call is writing that function. The `boundary` module lists the types it may ask for.
 
@@ -11,11 +11,13 @@ mod calls;
 mod error_codes;
 mod failure;
 mod handles;
+mod mixing;
 mod objects;
 mod process;
 mod stdio;
 
-pub use abi::Constant;
+pub use abi::{Abi, Constant, Face, Object};
+pub use mixing::refuse_mixed_abis;
 
 /// The constants of `table/constants.txt`, without their `MPI_`.
 pub mod mpi {
@@ -30,11 +32,11 @@ pub mod mpi {
 pub mod entries {
     use std::ffi::c_void;
 
-    use crate::abi::is_standard;
+    use crate::Abi;
     use crate::boundary::{Call, FromC, Owner, Pointer, Value, enter};
     use crate::calls::Form;
     use crate::failure::Failure;
-    use crate::handles::Kind;
+    use crate::handles::{Handle, Kind};
 
     include!(concat!(env!("OUT_DIR"), "/entries.rs"));
 }

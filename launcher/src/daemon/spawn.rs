@@ -170,7 +170,8 @@ fn prepare(
         (127, format!("cannot find the program {name} from {directory}; check its spelling, and that this host has it"))
     })?;
     if job.welcome.hosts.len() > 1 || job.universe.has_parent {
-        super::substitution::refuse_open_mpi(&file).map_err(|reason| (1, reason))?;
+        super::substitution::refuse_open_mpi(&directory.join(&file), job.keeps_mpi)
+            .map_err(|reason| (1, reason))?;
     }
     if let Err(notice) = super::substitution::arrange(
         &mut environment,

@@ -1,27 +1,16 @@
-//! Makes programs that ask for an MPICH library get this prefix's, by giving the dynamic loader an
+//! Makes programs that ask for an MPICH or Open MPI library get this prefix's, by giving the dynamic loader an
 //! auditor. The auditor is `crates/rmpi-c/substitute`, and decides for each process.
 
 use std::env::{join_paths, split_paths};
 use std::ffi::{OsStr, OsString};
-use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, FileHeader64};
-use object::read::elf::{Dyn, FileHeader};
-use object::{Endianness, ReadCache};
+use rmpi_linkage::{Family, Library, Linkage};
 
 use super::environment::Environment;
 
 const VARIABLE: &str = "LD_AUDIT";
-const LIBRARY: &str = "libmpi.so.12";
-const OPEN_MPI_LIBRARIES: [&str; 5] = [
-    "libmpi.so.20",
-    "libmpi.so.40",
-    "libmpi.so.80",
-    "libmpi_mpifh.so.20",
-    "libmpi_mpifh.so.40",
-];
 const AUDITOR: &str = "lib/rmpi/substitute.so";
 
 /// Adds the auditor, or with `keeps_mpi` only removes one that an outer job left. The error is a
@@ -51,7 +40,7 @@ pub fn arrange(
     }
     if unusable {
         return Err(
-            "programs built for MPICH keep their own library, because rmpi is installed \
+            "programs built for another MPI keep their own library, because rmpi is installed \
                     under a path with a colon; move it"
                 .into(),
         );
@@ -59,24 +48,34 @@ pub fn arrange(
     Ok(())
 }
 
-/// Open MPI's library speaks no PMI-1, and would make each process a job of one. The auditor refuses
-/// it too, but a job may have no auditor.
-pub fn refuse_open_mpi(program: &Path) -> Result<(), String> {
-    let is_open_mpi = |name: &OsString| OPEN_MPI_LIBRARIES.iter().any(|known| name == known);
+/// Open MPI's own library speaks no PMI-1, and would make each process a job of one.
+pub fn refuse_open_mpi(program: &Path, keeps_mpi: bool) -> Result<(), String> {
+    let prefix = crate::prefix().unwrap_or_default();
+    let (why, cure) = match keeps_mpi {
+        true => ("--keep-mpi leaves it that library", "Leave that flag out"),
+        false if can_substitute(&prefix) => return Ok(()),
+        false => (
+            "this rmpirun has no library to give it instead",
+            "Install rmpi with `make install`, under a path with no colon",
+        ),
+    };
+    let is_open_mpi = |name: &OsString| {
+        Library::named(name.as_ref()).is_some_and(|it| it.family() == Some(Family::OpenMpi))
+    };
     let libraries = Linkage::of(program).unwrap_or_default().libraries;
     match libraries.into_iter().find(is_open_mpi) {
         None => Ok(()),
         Some(library) => Err(format!(
-            "{} was built for Open MPI (it needs {}), whose library cannot join this job. Rebuild it \
-             with {}, or start it with Open MPI's mpirun",
+            "{} was built for Open MPI (it needs {}), whose library cannot join this job, and {why}. \
+             {cure}, or start it with Open MPI's mpirun",
             program.display(),
             library.display(),
-            crate::prefix()
-                .unwrap_or_default()
-                .join("bin/mpicc")
-                .display(),
         )),
     }
+}
+
+fn can_substitute(prefix: &Path) -> bool {
+    prefix.join(AUDITOR).exists() && join_paths([prefix]).is_ok()
 }
 
 /// Valgrind mistakes the auditor's C library for the program's, and then reports errors everywhere.
@@ -98,6 +97,7 @@ fn search_first(environment: &mut Environment, folder: &Path) {
 /// An auditor would cost it a second C library, and before glibc 2.35 slow every call into a library.
 fn finds_our_library(program: &Path, prefix: &Path, environment: &Environment) -> bool {
     let Linkage { libraries, folders } = Linkage::of(program).unwrap_or_default();
+    const LIBRARY: &str = Family::Mpich.soname();
     let ours = prefix.join("lib").join(LIBRARY);
     let users_path = environment
         .get(OsStr::new("LD_LIBRARY_PATH"))
@@ -111,37 +111,4 @@ fn finds_our_library(program: &Path, prefix: &Path, environment: &Environment) -
     libraries.iter().any(|name| name == LIBRARY)
         && folders.iter().any(|folder| folder.join(LIBRARY) == ours)
         && folders.into_iter().chain(users_path).all(holds_no_other)
-}
-
-/// What an ELF file itself tells the loader.
-#[derive(Default)]
-struct Linkage {
-    libraries: Vec<OsString>,
-    folders: Vec<PathBuf>,
-}
-
-impl Linkage {
-    fn of(program: &Path) -> Option<Linkage> {
-        let file = &ReadCache::new(File::open(program).ok()?);
-        let header = FileHeader64::<Endianness>::parse(file).ok()?;
-        let endian = header.endian().ok()?;
-        let sections = header.sections(endian, file).ok()?;
-        let (entries, strings) = sections.dynamic(endian, file).ok()??;
-        let strings = sections.strings(endian, file, strings).ok()?;
-        let mut linkage = Linkage::default();
-        for entry in entries {
-            let text = || {
-                strings
-                    .get(entry.val32(endian)?)
-                    .map(OsStr::from_bytes)
-                    .ok()
-            };
-            match entry.tag32(endian) {
-                Some(DT_NEEDED) => linkage.libraries.push(text()?.into()),
-                Some(DT_RPATH | DT_RUNPATH) => linkage.folders.extend(split_paths(text()?)),
-                _ => {}
-            }
-        }
-        Some(linkage)
-    }
 }

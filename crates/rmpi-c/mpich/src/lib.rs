@@ -5,10 +5,7 @@
 use std::ptr::{null_mut, without_provenance_mut};
 use std::sync::atomic::{AtomicI32, AtomicPtr};
 
-use rmpi_c::mpi;
-
-#[unsafe(no_mangle)]
-static RMPI_STANDARD_ABI: bool = false;
+use rmpi_c::{Abi, Constant, mpi};
 
 include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 
@@ -16,17 +13,19 @@ include!(concat!(env!("OUT_DIR"), "/exports.rs"));
 type Variable = AtomicPtr<AtomicI32>;
 type FortranStatus = [AtomicI32; 5];
 
-const fn sentinel(address: i64) -> Variable {
-    AtomicPtr::new(without_provenance_mut(address as usize))
+const fn sentinel(constant: Constant) -> Variable {
+    AtomicPtr::new(without_provenance_mut(
+        constant.value_in(Abi::Standard) as usize
+    ))
 }
 
 // These sentinels are variables here, and constants in the standard ABI. They get the same values.
 #[unsafe(no_mangle)]
-static MPI_UNWEIGHTED: Variable = sentinel(mpi::UNWEIGHTED.standard);
+static MPI_UNWEIGHTED: Variable = sentinel(mpi::UNWEIGHTED);
 #[unsafe(no_mangle)]
-static MPI_WEIGHTS_EMPTY: Variable = sentinel(mpi::WEIGHTS_EMPTY.standard);
+static MPI_WEIGHTS_EMPTY: Variable = sentinel(mpi::WEIGHTS_EMPTY);
 #[unsafe(no_mangle)]
-static MPI_T_PVAR_ALL_HANDLES: Variable = sentinel(mpi::T_PVAR_ALL_HANDLES.standard);
+static MPI_T_PVAR_ALL_HANDLES: Variable = sentinel(mpi::T_PVAR_ALL_HANDLES);
 
 #[unsafe(no_mangle)]
 static MPI_F_STATUS_IGNORE: Variable = AtomicPtr::new(null_mut());

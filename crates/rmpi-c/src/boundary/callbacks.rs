@@ -7,6 +7,7 @@ use std::mem::transmute_copy;
 use rmpi_datatype::Buffer;
 
 use super::{CStatus, FromC, Pointer};
+use crate::Abi;
 use crate::failure::Result;
 use crate::handles::{Handle, Kind};
 
@@ -78,7 +79,7 @@ impl Function {
              *datatype => H, state => usize)));
     }
 
-    /// The proxy through which MPICH's C++ library calls `target`.
+    /// The proxy through which a C++ library calls `target`.
     pub fn reduce_by_proxy(
         self,
         target: Function,
@@ -86,8 +87,23 @@ impl Function {
         inout: &Buffer,
         datatype: Handle,
     ) {
-        call!(self, (input.base() => *mut u8, inout.base() => *mut u8, inout.count() as i32 => i32,
-            datatype.to_c() as i32 => i32, target.0 => usize));
+        let (mut count, mut datatype) = (inout.count() as i32, datatype.to_c());
+        match Abi::ours() {
+            // Open MPI's makes the operation from its proxy, and names the program's function later.
+            Abi::OpenMpi => call!(target, (input.base() => *mut u8, inout.base() => *mut u8,
+                &mut count => *mut i32, &mut datatype => *mut i64, self.0 => usize)),
+            _ => call!(self, (input.base() => *mut u8, inout.base() => *mut u8, count => i32,
+                datatype as i32 => i32, target.0 => usize)),
+        }
+    }
+
+    /// The function that throws, which Open MPI's C++ library stores in the predefined `handler`.
+    pub fn stored_in(handler: Handle) -> Option<Function> {
+        const WORD: usize = 11;
+        let object = std::ptr::with_exposed_provenance::<usize>(handler.to_c() as usize);
+        // SAFETY: a predefined handler is an `Object` of 1,024 bytes in that ABI.
+        let address = (Abi::ours() == Abi::OpenMpi).then(|| unsafe { object.add(WORD).read() })?;
+        (address != 0).then_some(Function(address))
     }
 
     /// `MPI_Comm_errhandler_function` and its kin. Returns the code, which it may have changed.

@@ -103,7 +103,7 @@ impl Address {
         }))
     }
 
-    /// `length` bytes here, for a window. They may begin at `MPI_BOTTOM`.
+    /// `length` bytes here, for a window or a later result. They may begin at `MPI_BOTTOM`.
     pub fn region(self, length: usize) -> Buffer {
         // SAFETY: `from_c` was promised that the program leaves these bytes to the window.
         unsafe { Buffer::from_raw_bytes(self.pointer, length) }

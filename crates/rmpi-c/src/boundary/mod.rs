@@ -5,7 +5,7 @@
 //! | In the table | Ask for |
 //! |---|---|
 //! | an integer | `i32`, `i64`, `isize`, `bool`, `Rank`, `Tag`; `usize` for a count, [`Length`] for another number that cannot be negative |
-//! | a handle | `Ref<T>`; `Option<Ref<T>>` if it may be null; `Handle` |
+//! | a handle | `Ref<T>`; `Option<Ref<T>>` if it may be null; `Handle` for an attribute key |
 //! | any value | [`Value`], to convert it later or never |
 //! | a pointer to one of those | [`Out`], to read or write; `Option<Out>` if it may be null |
 //! | an array of those | [`Array`] |

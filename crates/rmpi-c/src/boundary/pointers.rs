@@ -128,7 +128,7 @@ impl<T: Object> Out<Ref<T>> {
     #[inline]
     pub fn handle(&self) -> Handle {
         // SAFETY: `from_c` was promised one value here.
-        Handle::from_c(unsafe { self.0.read(0) }.bits)
+        Handle::of_kind(T::KIND, unsafe { self.0.read(0) }.bits)
     }
 
     #[inline]

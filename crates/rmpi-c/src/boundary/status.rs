@@ -3,9 +3,9 @@
 use rmpi_core::Status;
 
 use super::{FromC, Pointer, ToValue};
-use crate::abi::is_standard;
+use crate::abi::HiddenWords;
 use crate::failure::{Result, refuse};
-use crate::{Constant, mpi};
+use crate::{Abi, Constant, mpi};
 
 /// A status in the program's memory.
 #[derive(Clone, Copy)]
@@ -34,8 +34,9 @@ impl FromC<Pointer> for CStatus {
 impl CStatus {
     /// Lends `work` the program's status, or one of our own if it passed none.
     pub fn or_scratch<R>(status: Option<CStatus>, work: impl FnOnce(CStatus) -> R) -> R {
-        let mut scratch = [0; mpi::F_STATUS_SIZE.standard as usize];
-        work(status.unwrap_or(CStatus(scratch.as_mut_ptr())))
+        // The largest status, aligned as Open MPI's is.
+        let mut scratch = [0u64; mpi::F_STATUS_SIZE.value_in(Abi::Standard) as usize / 2];
+        work(status.unwrap_or(CStatus(scratch.as_mut_ptr().cast())))
     }
 
     pub(super) fn as_ptr(self) -> *mut i32 {
@@ -67,21 +68,28 @@ impl CStatus {
     }
 
     pub fn bytes(self) -> usize {
-        let [low, high] = [0, 1].map(|word| self.word(first_hidden() + word) as u32 as usize);
-        (high >> 1) << 32 | low
+        let HiddenWords { bytes, cancelled } = Abi::ours().hidden_words();
+        let [low, high] = [0, 1].map(|word| self.word(bytes + word) as u32 as usize);
+        (high >> usize::from(cancelled.is_none())) << 32 | low
     }
 
     pub fn is_cancelled(self) -> bool {
-        self.word(first_hidden() + 1) & 1 == 1
+        let HiddenWords { bytes, cancelled } = Abi::ours().hidden_words();
+        self.word(cancelled.unwrap_or(bytes + 1)) & 1 == 1
     }
 
     #[inline]
-    pub fn set_hidden(self, bytes: usize, cancelled: bool) {
-        self.set_word(first_hidden(), bytes as i32);
-        self.set_word(
-            first_hidden() + 1,
-            ((bytes >> 32) << 1) as i32 | i32::from(cancelled),
-        );
+    pub fn set_hidden(self, count: usize, is_cancelled: bool) {
+        let HiddenWords { bytes, cancelled } = Abi::ours().hidden_words();
+        let (high, flag) = ((count >> 32) as i32, i32::from(is_cancelled));
+        self.set_word(bytes, count as i32);
+        match cancelled {
+            Some(cancelled) => {
+                self.set_word(bytes + 1, high);
+                self.set_word(cancelled, flag);
+            }
+            None => self.set_word(bytes + 1, high << 1 | flag),
+        }
     }
 
     pub fn copy_from(self, other: CStatus) {
@@ -100,12 +108,6 @@ impl CStatus {
         // SAFETY: `from_c` was promised a whole status.
         unsafe { self.0.add(index).write(value) }
     }
-}
-
-/// Where the byte count begins: its low half, then its high half above the cancelled bit.
-#[inline]
-fn first_hidden() -> usize {
-    if is_standard() { 3 } else { 0 }
 }
 
 /// An array of statuses, or `MPI_STATUSES_IGNORE`.

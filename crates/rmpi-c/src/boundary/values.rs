@@ -2,11 +2,10 @@
 
 use rmpi_core::{Rank, Similarity, Tag};
 
-use crate::abi::is_standard;
 use crate::failure::{Result, refuse};
-use crate::handles::{Handle, Object, Ref};
+use crate::handles::{Handle, Kind, Object, Ref};
 use crate::process::ThreadLevel;
-use crate::{Constant, mpi};
+use crate::{Abi, Constant, mpi};
 
 /// An integer or handle as the program gave it, with its argument's name.
 #[derive(Clone, Copy)]
@@ -138,7 +137,7 @@ const SPECIAL_RANKS: [(Rank, Constant); 3] = [
 impl FromValue for Rank {
     #[inline]
     fn from_value(Value { bits, name }: Value) -> Result<Rank> {
-        if bits >= 0 || !is_standard() {
+        if bits >= 0 || Abi::ours() == Abi::Mpich {
             return Ok(Rank(bits as i32));
         }
         match SPECIAL_RANKS.iter().find(|(_, constant)| constant.is(bits)) {
@@ -221,10 +220,11 @@ impl FromValue for ThreadLevel {
     }
 }
 
+/// An attribute key, which may be a predefined one with no object.
 impl FromValue for Handle {
     #[inline]
     fn from_value(value: Value) -> Result<Handle> {
-        Ok(Handle::from_c(value.bits))
+        Ok(Handle::of_kind(Kind::Keyval, value.bits))
     }
 }
 
@@ -238,7 +238,7 @@ impl ToValue for Handle {
 impl<T: Object> FromValue for Ref<T> {
     #[inline]
     fn from_value(value: Value) -> Result<Ref<T>> {
-        Ref::named(Handle::from_c(value.bits), value.name)
+        Ref::named(Handle::of_kind(T::KIND, value.bits), value.name)
     }
 }
 
@@ -252,7 +252,7 @@ impl<T: Object> ToValue for Ref<T> {
 impl<T: Object> FromValue for Option<Ref<T>> {
     #[inline]
     fn from_value(value: Value) -> Result<Option<Ref<T>>> {
-        match Handle::from_c(value.bits).is(T::KIND.null()) {
+        match Handle::of_kind(T::KIND, value.bits).is(T::KIND.null()) {
             true => Ok(None),
             false => value.get().map(Some),
         }
@@ -262,6 +262,6 @@ impl<T: Object> FromValue for Option<Ref<T>> {
 impl<T: Object> ToValue for Option<Ref<T>> {
     #[inline]
     fn to_value(self, _: bool) -> i64 {
-        self.map_or(T::KIND.null().value(), |object| object.handle().to_c())
+        self.map_or(Handle::of(T::KIND.null()), Ref::handle).to_c()
     }
 }

@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicI32, Ordering};
 use rmpi_core::Tag;
 
 use super::Comm;
-use crate::abi::is_standard;
-use crate::boundary::{Address, Function, Out};
+use crate::boundary::{Address, Function, Out, Value};
 use crate::failure::Result;
 use crate::handles::{Handle, Kind, Ref};
 use crate::objects::attributes::POINTER;
 use crate::objects::{HasAttributes, Keyval, Type};
-use crate::{Constant, error_codes, mpi};
+use crate::{Abi, Constant, error_codes, mpi};
 
 pub(super) fn create_keyval(
     kind: Kind,
@@ -73,12 +72,12 @@ pub(super) fn delete<T: HasAttributes>(object: Ref<T>, keyval: Handle) -> Result
 
 /// Whether `keyval` is a predefined key, or the next number, which MPICH's Fortran uses for it.
 pub(super) fn is_key(keyval: Handle, key: Constant) -> bool {
-    keyval.is(key) || !is_standard() && key.is(keyval.to_c() - 1)
+    keyval.is(key) || Abi::ours() == Abi::Mpich && key.is(keyval.to_c() - 1)
 }
 
 /// The attributes that every communicator has.
 fn predefined(comm: Comm, keyval: Handle) -> Option<&'static AtomicI32> {
-    static VALUES: [AtomicI32; 6] = [const { AtomicI32::new(0) }; 6];
+    static VALUES: [AtomicI32; 7] = [const { AtomicI32::new(0) }; 7];
     if is_key(keyval, mpi::LASTUSEDCODE) {
         return Some(error_codes::last_used());
     }
@@ -88,6 +87,13 @@ fn predefined(comm: Comm, keyval: Handle) -> Option<&'static AtomicI32> {
         (mpi::HOST, mpi::PROC_NULL.int()),
         (mpi::IO, mpi::ANY_SOURCE.int()),
         (mpi::WTIME_IS_GLOBAL, 0),
+        (
+            mpi::FT,
+            runtime
+                .job()
+                .is_some_and(|job| job.settings().keep_going)
+                .into(),
+        ),
         (
             mpi::UNIVERSE_SIZE,
             runtime.job().map_or(1, |job| job.universe().size as i32),
@@ -207,7 +213,7 @@ pub fn mpii_keyval_set_proxy(keyval: Ref<Keyval>, copy: Function, delete: Functi
 
 /// `MPI_DUP_FN` in the MPICH ABI.
 pub fn mpir_dup_fn(
-    _object: Handle,
+    _object: Value,
     _keyval: Handle,
     _state: Address,
     value: Address,

@@ -1,28 +1,30 @@
 //! Handles as integers, and what the ABI says of itself and of Fortran.
 
-use crate::abi::is_standard;
 use crate::boundary::{Address, Length, Out};
 use crate::failure::{Result, refuse};
-use crate::handles::Ref;
-use crate::mpi;
+use crate::handles::{Handle, Kind, Ref};
 use crate::objects::Info;
+use crate::{Abi, mpi};
 
 /// Every handle fits in 32 bits, so one function serves all kinds.
-pub fn comm_toint(handle: i64) -> i64 {
-    handle
+#[inline]
+pub fn comm_toint(handle: Handle) -> i64 {
+    handle.to_int().into()
 }
 
-pub fn comm_fromint(integer: i64) -> i64 {
-    (integer as u32).into()
+#[inline]
+pub fn comm_fromint(kind: Kind, integer: i64) -> Handle {
+    Handle::from_int(kind, integer as i32)
 }
 
 pub fn abi_get_version(major: Out<i32>, minor: Out<i32>) -> Result {
-    major.set(if is_standard() {
+    let is_standard = Abi::ours() == Abi::Standard;
+    major.set(if is_standard {
         mpi::ABI_VERSION.int()
     } else {
         -1
     })?;
-    minor.set(if is_standard() {
+    minor.set(if is_standard {
         mpi::ABI_SUBVERSION.int()
     } else {
         -1

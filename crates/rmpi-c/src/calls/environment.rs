@@ -10,7 +10,7 @@ use crate::failure::{Failure, Result};
 use crate::handles::{Handle, Ref};
 use crate::objects::{Communicator, Info, Name};
 use crate::process::{self, ThreadLevel, User, WORLD, World};
-use crate::{Constant, mpi};
+use crate::{Abi, Constant, mpi};
 
 pub fn init() -> Result {
     start_world(ThreadLevel::Single)
@@ -122,8 +122,12 @@ pub fn get_version(version: Out<Constant>, subversion: Out<Constant>) -> Result 
 }
 
 pub fn get_library_version(version: OutText, resultlen: Out<usize>) -> Result {
-    let text = concat!("rmpi ", env!("CARGO_PKG_VERSION"));
-    version.set_limited(text, mpi::MAX_LIBRARY_VERSION_STRING, &resultlen)
+    let text = format!(
+        "rmpi {} with {}",
+        env!("CARGO_PKG_VERSION"),
+        Abi::ours().title()
+    );
+    version.set_limited(&text, mpi::MAX_LIBRARY_VERSION_STRING, &resultlen)
 }
 
 pub fn get_processor_name(name: OutText, resultlen: Out<usize>) -> Result {

@@ -1,11 +1,13 @@
 //! ULFM's calls, by which the survivors of a `--keep-going` job go on.
 
-use super::Comm;
+use rmpi_core::Status;
+
 use super::communicators::derive;
-use crate::boundary::Out;
+use super::{Comm, OutRequest};
+use crate::boundary::{Address, Out};
 use crate::failure::{Result, refuse};
 use crate::handles::Ref;
-use crate::objects::Group;
+use crate::objects::{Group, Request};
 
 fn give_group(comm: Comm, core: rmpi_core::Group, place: &Out<Ref<Group>>) -> Result {
     place.create(Group {
@@ -54,6 +56,17 @@ pub fn mpix_comm_agree(comm: Comm, flag: Out<i32>) -> Result {
         .block_on(comm.agree(flag.get()?.cast_unsigned()));
     flag.set(agreement.flags.cast_signed())?;
     Ok(agreement.outcome?)
+}
+
+pub fn mpix_comm_iagree(comm: Comm, flag: Address, request: OutRequest) -> Result {
+    let own = flag.with_bytes(4, |bytes| bytemuck::pod_read_unaligned(bytes))?;
+    let (agreeing, flag) = (comm.agree(own), flag.region(4));
+    let task = comm.runtime().spawn(async move {
+        let agreement = agreeing.await;
+        flag.unpack(0, &agreement.flags.to_ne_bytes());
+        agreement.outcome.map(|()| Status::EMPTY)
+    });
+    request.create(Request::once(task, comm))
 }
 
 pub fn mpix_comm_shrink(comm: Comm, newcomm: Out<Comm>) -> Result {

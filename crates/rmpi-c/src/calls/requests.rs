@@ -83,10 +83,6 @@ pub fn mpii_grequest_set_lang_f77(request: Ref<Request>) -> Result {
     Ok(())
 }
 
-pub fn mpix_request_is_complete(request: i64) -> i64 {
-    (!matches!(
-        Ref::<Request>::find(Handle::from_c(request)).state(),
-        State::Pending
-    ))
-    .into()
+pub fn mpix_request_is_complete(request: Handle) -> i64 {
+    (!matches!(Ref::<Request>::find(request).state(), State::Pending)).into()
 }

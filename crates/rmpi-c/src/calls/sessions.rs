@@ -62,6 +62,11 @@ pub fn session_get_info(session: Ref<Session>, info_used: Out<Ref<Info>>) -> Res
     info_used.create(info)
 }
 
+/// A session heeds no hint once it is open.
+pub fn session_set_info(_session: Ref<Session>, _info: Hints) -> Result {
+    Ok(())
+}
+
 pub fn session_get_num_psets(
     _session: Ref<Session>,
     _info: Hints,

@@ -259,7 +259,7 @@ pub fn t_pvar_session_free(session: Out<i64>) -> Result {
 
 pub fn t_pvar_start(session: i64, handle: i64) -> Result {
     check_session(session)?;
-    if handle == mpi::T_PVAR_ALL_HANDLES.standard {
+    if handle == mpi::T_PVAR_ALL_HANDLES.sentinel() {
         Ok(())
     } else {
         no_such_handle()

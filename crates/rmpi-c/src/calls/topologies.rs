@@ -203,13 +203,12 @@ pub fn graph_neighbors(
     )
 }
 
-// Both ABIs use the standard's values for the two sentinels.
 fn is_unweighted(weights: &Array<i32>) -> bool {
-    weights.is_at(mpi::UNWEIGHTED.standard)
+    weights.is_at(mpi::UNWEIGHTED.sentinel())
 }
 
 fn read_weights(weights: &Array<i32>, count: usize) -> Result<Option<Vec<i32>>> {
-    if count > 0 && weights.is_at(mpi::WEIGHTS_EMPTY.standard) {
+    if count > 0 && weights.is_at(mpi::WEIGHTS_EMPTY.sentinel()) {
         refuse!(
             ERR_ARG,
             "weights",
@@ -305,7 +304,7 @@ pub fn dist_graph_neighbors(
         (sourceweights, incoming, maxindegree),
         (destweights, outgoing, maxoutdegree),
     ] {
-        if !is_unweighted(&out) && !out.is_at(mpi::WEIGHTS_EMPTY.standard) {
+        if !is_unweighted(&out) && !out.is_at(mpi::WEIGHTS_EMPTY.sentinel()) {
             out.fill(weights.iter().copied().take(room))?;
         }
     }

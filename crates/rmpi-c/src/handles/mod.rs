@@ -1,7 +1,7 @@
 //! Handles: the numbers by which a program names objects.
 //!
-//! A predefined handle has the value that the ABI gives it. Any other is the same 32 bits in both
-//! ABIs: two set bits, the kind (4 bits) and an index into that kind's [`Table`] (26).
+//! A predefined handle has the value that the table gives it. Any other is the same 32 bits in every
+//! ABI: two set bits, the kind (4 bits) and an index into that kind's [`Table`] (26).
 
 mod reference;
 mod table;
@@ -10,8 +10,7 @@ pub(crate) use reference::object;
 pub use reference::{Object, Owned, Ref, Reserved};
 pub use table::Table;
 
-use crate::abi::is_standard;
-use crate::{Constant, mpi};
+use crate::{Abi, Constant, mpi};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle(u32);
@@ -65,7 +64,7 @@ impl Kind {
 
     /// Whether its handles take 64 bits in C.
     pub fn is_wide(self) -> bool {
-        self == Kind::File || is_standard()
+        self == Kind::File || Abi::ours() != Abi::Mpich
     }
 }
 
@@ -73,27 +72,44 @@ impl Handle {
     const MADE: u32 = 0b11 << 30;
     const INDEX_BITS: u32 = 26;
 
-    /// From a handle or an `int` as C passed it. Any other 64 bits become a handle of nothing.
+    /// From a handle as C passed it, which is no attribute key.
     #[inline]
     pub fn from_c(bits: i64) -> Handle {
-        let fits =
-            !is_standard() || bits == i64::from(bits as u32) || bits == i64::from(bits as i32);
-        Handle(if fits { bits as u32 } else { u32::MAX })
+        Handle(Abi::ours().decode_handle(bits))
+    }
+
+    /// Like [`Handle::from_c`] for any kind. Attribute keys are `int`s in every ABI.
+    #[inline]
+    pub fn of_kind(kind: Kind, bits: i64) -> Handle {
+        match kind {
+            Kind::Keyval => Handle(bits as u32),
+            _ => Handle::from_c(bits),
+        }
     }
 
     #[inline]
     pub fn of(constant: Constant) -> Handle {
-        Handle::from_c(constant.value())
+        Handle(constant.value() as u32)
     }
 
     #[inline]
     pub fn to_c(self) -> i64 {
-        self.0.into()
+        Abi::ours().encode_handle(self.0)
+    }
+
+    #[inline]
+    pub fn from_int(kind: Kind, integer: i32) -> Handle {
+        Handle(Abi::ours().handle_from_int(Handle::of(kind.null()).0, integer))
+    }
+
+    #[inline]
+    pub fn to_int(self) -> i32 {
+        Abi::ours().handle_to_int(self.0)
     }
 
     #[inline]
     pub fn is(self, constant: Constant) -> bool {
-        constant.is(self.0)
+        !constant.is(Constant::ABSENT) && self == Handle::of(constant)
     }
 
     #[inline]

@@ -185,6 +185,8 @@ impl<T: Object> Ref<T> {
 
 #[cold]
 fn invalid(kind: Kind, handle: Handle) -> Failure {
+    // A library of another ABI may have been loaded since ours was.
+    crate::refuse_mixed_abis();
     let is_initial =
         kind == Kind::Comm && (handle.is(mpi::COMM_WORLD) || handle.is(mpi::COMM_SELF));
     if is_initial {

@@ -9,11 +9,13 @@ use crate::boundary::{Function, Owner};
 use crate::failure::{Result, refuse};
 use crate::handles::{Handle, Kind, Object, Owned, Ref, object};
 use crate::process;
-use crate::{Constant, error_codes, mpi};
+use crate::{error_codes, mpi};
 
 pub enum Errhandler {
     Abort,
     Return,
+    /// MPICH's C++ library throws the code that we return, and Open MPI's has a function to call.
+    Throw,
     User(UserHandler),
 }
 
@@ -29,18 +31,11 @@ pub struct UserHandler {
 
 object!(Errhandler, Errhandler, predefine);
 
-/// What MPICH's C++ library sets to get error codes back, which it then throws.
-const THROW_EXCEPTIONS: Constant = Constant {
-    name: "MPIR_ERRORS_THROW_EXCEPTIONS",
-    mpich: 0x5400_0002,
-    standard: Constant::ABSENT,
-};
-
 fn predefine() {
     Ref::predefine(mpi::ERRORS_ARE_FATAL, Errhandler::Abort);
     Ref::predefine(mpi::ERRORS_ABORT, Errhandler::Abort);
     Ref::predefine(mpi::ERRORS_RETURN, Errhandler::Return);
-    Ref::predefine(THROW_EXCEPTIONS, Errhandler::Return);
+    Ref::predefine(mpi::MPIR_ERRORS_THROW_EXCEPTIONS, Errhandler::Throw);
 }
 
 impl Drop for UserHandler {
@@ -136,6 +131,11 @@ pub fn raise(owner: Owner, code: i32, message: &str) -> i32 {
     match &**handler {
         Errhandler::Abort => abort(code, message),
         Errhandler::Return => {}
+        Errhandler::Throw => {
+            if let Some(throw) = Function::stored_in(handler.handle()) {
+                throw.handle_error(kind, object, code);
+            }
+        }
         Errhandler::User(user) => match (user.proxy.get(), user.state) {
             (Some(proxy), _) => proxy.handle_error_by_proxy(user.function, kind, object, code),
             (_, Some((state, _))) => user

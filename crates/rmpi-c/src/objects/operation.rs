@@ -19,7 +19,7 @@ pub struct UserOperation {
     pub function: Function,
     pub form: UserForm,
     pub commutative: bool,
-    /// MPICH's C++ library calls the function for us.
+    /// A C++ library calls the function for us.
     pub proxy: OnceLock<Function>,
 }
 

@@ -47,7 +47,14 @@ const TYPES: &[(Builtin, &[Constant])] = &[
     (F64, &[DOUBLE, DOUBLE_PRECISION, REAL8]),
     (F128, &[REAL16]),
     (LongDouble, &[LONG_DOUBLE]),
-    (ComplexF16, &[COMPLEX4]),
+    (
+        ComplexF16,
+        &[
+            COMPLEX4,
+            MPIX_C_SHORT_FLOAT_COMPLEX,
+            MPIX_CXX_SHORT_FLOAT_COMPLEX,
+        ],
+    ),
     (
         ComplexF32,
         &[
@@ -56,6 +63,7 @@ const TYPES: &[(Builtin, &[Constant])] = &[
             CXX_FLOAT_COMPLEX,
             COMPLEX,
             COMPLEX8,
+            MPIR_C_COMPLEX,
         ],
     ),
     (
@@ -70,7 +78,11 @@ const TYPES: &[(Builtin, &[Constant])] = &[
     (ComplexF128, &[COMPLEX32]),
     (
         ComplexLongDouble,
-        &[C_LONG_DOUBLE_COMPLEX, CXX_LONG_DOUBLE_COMPLEX],
+        &[
+            C_LONG_DOUBLE_COMPLEX,
+            CXX_LONG_DOUBLE_COMPLEX,
+            MPIR_LONG_DOUBLE_COMPLEX,
+        ],
     ),
     (FloatInt, &[FLOAT_INT]),
     (DoubleInt, &[DOUBLE_INT]),
@@ -115,12 +127,19 @@ pub const SIZED: [(Constant, &[Constant]); 4] = [
 ];
 
 pub(super) fn predefine() {
+    let define = |constant: Constant, layout| {
+        let mut made = Type::new(layout, Recipe::new(mpi::COMBINER_NAMED));
+        made.name = Name::new(constant.name);
+        Ref::predefine(constant, made);
+    };
     for &(builtin, constants) in TYPES {
         for &constant in constants {
-            let mut made = Type::new(Datatype::builtin(builtin), Recipe::new(mpi::COMBINER_NAMED));
-            made.name = Name::new(constant.name);
-            Ref::predefine(constant, made);
+            define(constant, Datatype::builtin(builtin));
         }
+    }
+    for (half, constant) in [(ComplexF32, TWO_COMPLEX), (ComplexF64, TWO_DOUBLE_COMPLEX)] {
+        let pair = Datatype::builtin(half).contiguous(2);
+        define(constant, pair.expect("two numbers are not too large"));
     }
 }
 
@@ -132,12 +151,17 @@ mod tests {
     #[test]
     fn each_type_has_the_size_that_its_mpich_handle_encodes() {
         for &constant in TYPES.iter().flat_map(|(_, constants)| *constants) {
-            let size = Ref::<Type>::find(Handle::of(constant))
-                .unwrap()
-                .layout
-                .size();
-            if constant.mpich >> 24 == 0x4c {
-                assert_eq!(size as i64, constant.mpich >> 8 & 0xff, "{}", constant.name);
+            if constant.value() >> 24 == 0x4c {
+                let size = Ref::<Type>::find(Handle::of(constant))
+                    .unwrap()
+                    .layout
+                    .size();
+                assert_eq!(
+                    size as i64,
+                    constant.value() >> 8 & 0xff,
+                    "{}",
+                    constant.name
+                );
             }
         }
     }

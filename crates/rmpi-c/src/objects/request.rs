@@ -28,11 +28,7 @@ pub enum RequestKind {
 object!(Request, Request);
 
 /// The one handle of all sends that ended as they started, which spares them a row each.
-const SENT: Constant = Constant {
-    name: "a finished send",
-    mpich: 0x6c00_0001,
-    standard: 0x181,
-};
+const SENT: Constant = crate::mpi::MPIR_REQUEST_SENT;
 
 impl Request {
     pub fn predefine(runtime: &'static Runtime) {

@@ -1,7 +1,7 @@
 //! An auditor for the dynamic loader (see `rtld-audit(7)`), which `rmpirun` names in `LD_AUDIT`.
 //!
 //! The loader shows it each library's name before any search, so it beats an RPATH, reaches through
-//! scripts and `dlopen`, and leaves alone every process that asks for no MPICH library. It is
+//! scripts and `dlopen`, and leaves alone every process that asks for no MPI library. It is
 //! installed as `lib/rmpi/substitute.so`, and finds the rest of the prefix from there.
 #![allow(unsafe_code)]
 
@@ -13,6 +13,8 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rmpi_linkage::{Family, Library};
+
 /// The name is as the program gave it, not one of the search's candidates.
 const LA_SER_ORIG: c_uint = 1;
 /// The loader has finished a change to its list of libraries.
@@ -21,29 +23,35 @@ const LA_ACT_CONSISTENT: c_uint = 0;
 /// Whether the libraries that the program starts with are still being loaded.
 static IS_STARTING: AtomicBool = AtomicBool::new(true);
 
+/// The first family that was asked for.
+static LOADED: OnceLock<Family> = OnceLock::new();
+
 /// How the loader's `link_map` begins.
 #[repr(C)]
-struct Library {
+struct LinkMap {
     _bias: usize,
     path: *const c_char,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Wanted {
-    Mpich,
-    OpenMpi,
-    Other,
-}
-
-fn classify(path: &[u8]) -> Wanted {
-    let file = path.rsplit(|&byte| byte == b'/').next().unwrap_or(path);
-    let mut parts = file.split(|&byte| byte == b'.');
-    match (parts.next(), parts.next(), parts.next()) {
+/// What is replaced, and by which file of the prefix's `lib`.
+fn replacement(wanted: &Path) -> Option<&'static str> {
+    // A path may lead to a name with a version.
+    let real = wanted
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty());
+    let real = real.and_then(|_| wanted.canonicalize().ok());
+    let family = match Library::named(wanted)? {
+        Library::C(family) => family,
         // Whoever asks for no version, as mpi4py does, finds out the ABI afterwards.
-        (Some(b"libmpi" | b"libmpich"), Some(b"so"), None | Some(b"12")) => Wanted::Mpich,
-        (Some(b"libmpi"), Some(b"so"), Some(b"20" | b"40" | b"80")) => Wanted::OpenMpi,
-        _ => Wanted::Other,
-    }
+        Library::Unversioned => match real.as_deref().and_then(Library::named) {
+            Some(Library::C(family)) => family,
+            _ => *LOADED.get().unwrap_or(&Family::Mpich),
+        },
+        Library::OpenMpiFortran => return Some("libmpi_mpifh.so.40"),
+        Library::OtherOpenMpi => refuse_open_mpi(wanted),
+    };
+    LOADED.get_or_init(|| family);
+    Some(family.soname())
 }
 
 fn prefix() -> Option<PathBuf> {
@@ -59,27 +67,22 @@ fn prefix() -> Option<PathBuf> {
     Some(own_path.ancestors().nth(3)?.to_owned())
 }
 
-fn library() -> Option<&'static CStr> {
-    static LIBRARY: OnceLock<Option<CString>> = OnceLock::new();
-    let path = || {
-        CString::new(
-            prefix()?
-                .join("lib/libmpi.so.12")
-                .into_os_string()
-                .into_vec(),
-        )
-        .ok()
-    };
-    LIBRARY.get_or_init(path).as_deref()
+/// The loader reads the path after we return, so it is never freed.
+fn installed(file: &str) -> Option<*const c_char> {
+    let path = Some(prefix()?.join("lib").join(file)).filter(|path| path.exists())?;
+    Some(
+        CString::new(path.into_os_string().into_vec())
+            .ok()?
+            .into_raw(),
+    )
 }
 
-fn refuse_open_mpi(library: &CStr) -> ! {
+fn refuse_open_mpi(library: &Path) -> ! {
     let program = std::env::current_exe().unwrap_or_default();
     let message = format!(
-        "rmpirun: {} was built for Open MPI (it needs {}), whose binary interface is not rmpi's. \
-         Rebuild it with {}\n",
+        "rmpirun: {} needs {}, and rmpi stands in for Open MPI 3 to 5 alone. Rebuild it with {}\n",
         program.display(),
-        library.to_string_lossy(),
+        library.display(),
         prefix().unwrap_or_default().join("bin/mpicc").display(),
     );
     // One write, so that the ranks' lines do not mix.
@@ -113,18 +116,15 @@ unsafe extern "C" fn la_objsearch(
     }
     // SAFETY: the loader's promise.
     let wanted = unsafe { CStr::from_ptr(name) };
-    match classify(wanted.to_bytes()) {
-        Wanted::Mpich => library().map_or(name, CStr::as_ptr),
-        Wanted::OpenMpi => refuse_open_mpi(wanted),
-        Wanted::Other => name,
-    }
+    let ours = replacement(Path::new(OsStr::from_bytes(wanted.to_bytes())));
+    ours.and_then(installed).unwrap_or(name)
 }
 
 /// # Safety
 /// `library` is the loader's record of one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn la_objopen(
-    library: &Library,
+    library: &LinkMap,
     namespace: libc::Lmid_t,
     _cookie: *mut usize,
 ) -> c_uint {
@@ -139,35 +139,9 @@ unsafe extern "C" fn la_objopen(
 /// # Safety
 /// `cookie` is as the loader set it: the address of the first library of a namespace.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn la_activity(cookie: &&Library, flag: c_uint) {
+unsafe extern "C" fn la_activity(cookie: &&LinkMap, flag: c_uint) {
     // SAFETY: the loader's promise. Only the program has no path; other auditors load before it.
     if flag == LA_ACT_CONSISTENT && unsafe { *cookie.path } == 0 {
         IS_STARTING.store(false, Relaxed);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_mpich_is_substituted() {
-        for name in [
-            "libmpi.so",
-            "libmpi.so.12",
-            "libmpich.so.12",
-            "/a b/lib/libmpi.so.12.6.2",
-        ] {
-            assert_eq!(classify(name.as_bytes()), Wanted::Mpich, "{name}");
-        }
-        assert_eq!(classify(b"libmpi.so.40"), Wanted::OpenMpi);
-        for name in [
-            "libmpi_abi.so.1",
-            "libmpifort.so.12",
-            "libmpi.so.120",
-            "libmpi.so/libc.so.6",
-        ] {
-            assert_eq!(classify(name.as_bytes()), Wanted::Other, "{name}");
-        }
     }
 }

@@ -34,12 +34,12 @@ pub struct Call {
     pub bare: bool,
     /// It has a shortcut in `boundary::plain`.
     pub plain: bool,
-    mpich_only: bool,
+    abis: Vec<Abi>,
 }
 
 impl Call {
     pub fn is_in(&self, abi: Abi) -> bool {
-        abi == Abi::Mpich || !self.mpich_only
+        self.abis.is_empty() || self.abis.contains(&abi)
     }
 
     /// Every C parameter, with those that the form adds.
@@ -114,7 +114,11 @@ fn parse_row(row: &'static str) -> Vec<Call> {
         variadic: list.ends_with("..."),
         bare: flags.contains(&"bare"),
         plain: flags.contains(&"plain"),
-        mpich_only: flags.contains(&"mpich"),
+        abis: Vec::from_iter(
+            Abi::ALL
+                .into_iter()
+                .filter(|abi| flags.contains(&abi.flag())),
+        ),
     };
     if !flags.contains(&"collective") {
         return vec![call];

@@ -1,10 +1,10 @@
-//! Writes `rmpi_c::entries`: for each call, one function that both libraries share. It takes every
+//! Writes `rmpi_c::entries`: for each call, one function that all libraries share. It takes every
 //! value as an `i64`, converts each argument to the type that the implementation asks for, and
 //! hands a failure to the right error handler.
 
 use crate::calls::{self, Call, Extra};
 use crate::implementations::Implementations;
-use crate::parameter::Parameter;
+use crate::parameter::{HANDLES, Parameter};
 
 pub fn entries(found: &Implementations) -> String {
     let entry = |call: Call| entry(&call, found.get(&call.implementation));
@@ -35,11 +35,9 @@ fn entry(call: &Call, implementation: Option<&String>) -> String {
 
     if let Some(result) = call.result {
         let implementation = implementation.expect("a call without an error code must exist");
-        let names: Vec<&str> = parameters.iter().map(|parameter| parameter.name).collect();
-        let result = if result == "double" { "f64" } else { "i64" };
         return format!(
-            "{head} -> {result} {{ {implementation}({}) }}\n",
-            names.join(", ")
+            "{head} {}\n",
+            infallible(implementation, &parameters, result)
         );
     }
     let body = match implementation {
@@ -75,6 +73,22 @@ fn entry(call: &Call, implementation: Option<&String>) -> String {
         // In a function of its own, the wait for a send that has ended saves no registers.
         "wait" => around(&around(&full, "wait", "never"), "wait_sent", "always"),
         plain => around(&full, plain, "always"),
+    }
+}
+
+/// The result type and body of a call that returns a value. One that makes a handle is told its kind.
+fn infallible(implementation: &str, parameters: &[Parameter], result: &str) -> String {
+    let argument = |&Parameter { name, base, .. }: &Parameter| match HANDLES.contains(&base) {
+        true => format!("Handle::from_c({name})"),
+        false => name.to_owned(),
+    };
+    let arguments = Vec::from_iter(parameters.iter().map(argument)).join(", ");
+    match result {
+        "double" => format!("-> f64 {{ {implementation}({arguments}) }}"),
+        _ if HANDLES.contains(&result) => {
+            format!("-> i64 {{ {implementation}(Kind::{result}, {arguments}).to_c() }}")
+        }
+        _ => format!("-> i64 {{ {implementation}({arguments}) }}"),
     }
 }
 

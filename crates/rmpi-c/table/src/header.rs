@@ -25,7 +25,7 @@ fn handle_type(name: &str, abi: Abi) -> String {
     match (abi, name) {
         (Abi::Mpich, "File") => "typedef struct ADIOI_FileD *MPI_File;\n".to_owned(),
         (Abi::Mpich, _) => format!("typedef int MPI_{name};\n"),
-        (Abi::Standard, _) => format!("typedef struct MPI_ABI_{name} *MPI_{name};\n"),
+        _ => format!("typedef struct MPI_ABI_{name} *MPI_{name};\n"),
     }
 }
 

@@ -17,11 +17,26 @@ use std::{env, fs};
 pub use coverage::coverage;
 pub use header::header;
 
-/// One of the two binary interfaces.
+/// A binary interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
     Mpich,
     Standard,
+    /// Its header is Open MPI's own.
+    OpenMpi,
+}
+
+impl Abi {
+    pub const ALL: [Abi; 3] = [Abi::Mpich, Abi::Standard, Abi::OpenMpi];
+
+    /// Its flag in `calls.txt`.
+    fn flag(self) -> &'static str {
+        match self {
+            Abi::Mpich => "mpich",
+            Abi::Standard => "standard",
+            Abi::OpenMpi => "open-mpi",
+        }
+    }
 }
 
 /// The names of the constants that an ABI has.

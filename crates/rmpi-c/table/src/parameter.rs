@@ -91,7 +91,7 @@ impl Parameter {
         let is_wide = |abi, large| exported_value_type(resolve(self.base, large), abi) == "i64";
         match (is_wide(Abi::Mpich, false), is_wide(Abi::Standard, false)) {
             (true, _) => "true",
-            (false, true) => "is_standard()",
+            (false, true) => "Abi::ours() != Abi::Mpich",
             (false, false) if is_wide(Abi::Mpich, true) => "large",
             (false, false) => "false",
         }

@@ -7,12 +7,14 @@ use super::{Items, bytes, object, place};
 use crate::boundary::{CStatus, FromC, Pointer, Value};
 use crate::failure::Result;
 use crate::handles::Ref;
+use crate::mpi;
 use crate::objects::{Communicator, Request};
 
 #[inline(always)]
 unsafe fn status_unless_ignored(status: Pointer) -> Option<Option<CStatus>> {
+    let is_valid = !status.address.is_null() || mpi::STATUS_IGNORE.is(0);
     // SAFETY: the program's promise.
-    (!status.address.is_null()).then(|| unsafe { Option::from_c(status) }.ok())?
+    is_valid.then(|| unsafe { Option::from_c(status) }.ok())?
 }
 
 #[inline(always)]
