@@ -12,7 +12,8 @@ CARGO_TARGET_DIR ?= target
 export ROOT = $(DESTDIR)$(PREFIX)
 export BUILT = $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
 PROGRAMS = rmpirun rmpi-bench rmpi-conformance rmpi-c-table
-PACKAGES = $(PROGRAMS) rmpi-c-mpich rmpi-c-open-mpi rmpi-c-standard rmpi-c-substitute
+PACKAGES = $(PROGRAMS) rmpi-c-mpich rmpi-c-open-mpi rmpi-c-standard rmpi-c-substitute \
+	rmpi-fortran-mpich rmpi-fortran-open-mpi
 
 .PHONY: build install install-programs install-c deb docs race
 

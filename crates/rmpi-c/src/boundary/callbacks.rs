@@ -223,6 +223,11 @@ impl Function {
         code
     }
 
+    /// The watcher of `MPII_Request_watch`.
+    pub fn follow_request(self, state: usize, has_ended: bool) {
+        call!(self, (state => usize, has_ended => bool));
+    }
+
     /// `MPIX_Destructor_function`.
     pub fn destroy(self, state: usize) {
         call!(self, (state => usize));

@@ -10,7 +10,7 @@ use super::OutRequest;
 use crate::boundary::{Address, Array, Function, Owner};
 use crate::failure::{Result, refuse};
 use crate::handles::{Handle, Ref};
-use crate::objects::{Generalized, Request, RequestKind};
+use crate::objects::{Generalized, Request, RequestKind, Watched};
 use crate::process;
 
 pub fn start(request: OutRequest) -> Result {
@@ -81,6 +81,28 @@ pub fn mpii_grequest_set_lang_f77(request: Ref<Request>) -> Result {
         .is_fortran
         .store(true, Ordering::Relaxed);
     Ok(())
+}
+
+/// Replaces a request with one that stands for it.
+pub fn mpii_request_watch(
+    place: OutRequest,
+    follow: Function,
+    release: Function,
+    state: Address,
+) -> Result {
+    let request = place.get()?;
+    let watched = Watched {
+        request: request.keep(),
+        follow,
+        release,
+        state: state.bits(),
+    };
+    let owner = request.owner;
+    place.free()?;
+    place.create(Request {
+        kind: RequestKind::Watched(Box::new(watched)),
+        owner,
+    })
 }
 
 pub fn mpix_request_is_complete(request: Handle) -> i64 {

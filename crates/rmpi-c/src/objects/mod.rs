@@ -9,6 +9,7 @@ mod info;
 mod operation;
 pub mod predefined_types;
 mod request;
+mod watched;
 mod window;
 
 pub use attributes::{Attributes, HasAttributes, Keyval};
@@ -18,6 +19,7 @@ pub use errhandler::{Errhandler, HandlerSlot, HasErrhandler};
 pub use info::Info;
 pub use operation::{Operation, UserForm, UserOperation};
 pub use request::{Generalized, Request, RequestKind, report};
+pub use watched::Watched;
 pub use window::{Window, WindowFacts};
 
 use std::sync::Mutex;

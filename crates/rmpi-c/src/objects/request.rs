@@ -7,6 +7,7 @@ use std::task::Waker;
 use rmpi_core::{Completer, Completion, Partitioned, Persistent, Runtime, State, Status};
 use rmpi_job::locked;
 
+use super::Watched;
 use crate::Constant;
 use crate::boundary::{CStatus, Fortran, Function, Out, Owner};
 use crate::failure::{Failure, Result, refuse};
@@ -23,6 +24,7 @@ pub enum RequestKind {
     Once(rmpi_core::Request),
     Persistent(Box<Mutex<Persistent>>, Option<Partitioned>),
     Generalized(Box<Generalized>),
+    Watched(Box<Watched>),
 }
 
 object!(Request, Request);
@@ -88,6 +90,9 @@ impl Request {
     }
 
     pub fn start(&self) -> Result {
+        if let RequestKind::Watched(watched) = &self.kind {
+            return watched.start();
+        }
         let RequestKind::Persistent(persistent, _) = &self.kind else {
             refuse!(
                 ERR_REQUEST,
@@ -104,6 +109,7 @@ impl Request {
             RequestKind::Once(request) => request.cancel(),
             RequestKind::Persistent(persistent, _) => locked(persistent).cancel(),
             RequestKind::Generalized(generalized) => generalized.cancel()?,
+            RequestKind::Watched(watched) => watched.request.cancel()?,
         }
         Ok(())
     }
@@ -116,6 +122,10 @@ impl Request {
                 .active()
                 .and_then(rmpi_core::Request::outcome),
             RequestKind::Generalized(generalized) => return generalized.query(status),
+            RequestKind::Watched(watched) => {
+                watched.has_ended();
+                return watched.request.inspect(status);
+            }
         };
         report(outcome, status).map_err(|failure| failure.raised_on(self.owner))
     }
@@ -205,6 +215,11 @@ impl Request {
                 .query(status)
                 .and(generalized.free())
                 .and(place.free()),
+            RequestKind::Watched(watched) => {
+                let _kept = request.keep();
+                watched.has_ended();
+                return Request::wait_in_place(*watched.request, place, status);
+            }
         };
         reported.map_err(|failure| failure.raised_on(owner))
     }
@@ -230,6 +245,7 @@ impl Completion for Ref<Request> {
             RequestKind::Once(request) => request.state(),
             RequestKind::Persistent(persistent, _) => locked(persistent).state(),
             RequestKind::Generalized(generalized) => generalized.request.state(),
+            RequestKind::Watched(watched) => watched.state(),
         }
     }
 
@@ -238,6 +254,7 @@ impl Completion for Ref<Request> {
             RequestKind::Once(request) => request.wake_at_end(waker),
             RequestKind::Persistent(persistent, _) => locked(persistent).wake_at_end(waker),
             RequestKind::Generalized(generalized) => generalized.request.wake_at_end(waker),
+            RequestKind::Watched(watched) => watched.request.wake_at_end(waker),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! installed as `lib/rmpi/substitute.so`, and finds the rest of the prefix from there.
 #![allow(unsafe_code)]
 
+mod intel_fortran;
 mod static_tls;
 
 use std::ffi::{CStr, CString, OsStr, c_char, c_uint};
@@ -17,8 +18,12 @@ use rmpi_linkage::{Family, Library};
 
 /// The name is as the program gave it, not one of the search's candidates.
 const LA_SER_ORIG: c_uint = 1;
+/// The candidate is in one of the system's folders, which come last.
+const LA_SER_DEFAULT: c_uint = 0x40;
 /// The loader has finished a change to its list of libraries.
 const LA_ACT_CONSISTENT: c_uint = 0;
+
+const FORTRAN: &str = "librmpi_fortran.so.1";
 
 /// Whether the libraries that the program starts with are still being loaded.
 static IS_STARTING: AtomicBool = AtomicBool::new(true);
@@ -35,6 +40,9 @@ struct LinkMap {
 
 /// What is replaced, and by which file of the prefix's `lib`.
 fn replacement(wanted: &Path) -> Option<&'static str> {
+    if wanted == Path::new(FORTRAN) {
+        return Some(FORTRAN);
+    }
     // A path may lead to a name with a version.
     let real = wanted
         .parent()
@@ -111,12 +119,14 @@ unsafe extern "C" fn la_objsearch(
     _cookie: *mut usize,
     flag: c_uint,
 ) -> *const c_char {
-    if flag != LA_SER_ORIG {
-        return name;
-    }
     // SAFETY: the loader's promise.
     let wanted = unsafe { CStr::from_ptr(name) };
-    let ours = replacement(Path::new(OsStr::from_bytes(wanted.to_bytes())));
+    let wanted = Path::new(OsStr::from_bytes(wanted.to_bytes()));
+    let ours = match flag {
+        _ if intel_fortran::is_replaced(wanted, flag == LA_SER_DEFAULT) => Some(FORTRAN),
+        LA_SER_ORIG => replacement(wanted),
+        _ => None,
+    };
     ours.and_then(installed).unwrap_or(name)
 }
 

@@ -45,6 +45,15 @@ impl Constant {
         (text != "-").then_some(text)
     }
 
+    pub fn number(&self, abi: Abi) -> Option<i64> {
+        let text = self.value(abi)?;
+        let number = match text.strip_prefix("0x") {
+            Some(digits) => i64::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        Some(number.expect("a constant is a number"))
+    }
+
     pub fn object(&self) -> Option<Object> {
         let (symbol, number) = self.values[Abi::OpenMpi as usize].split_once(':')?;
         let kind = self.c_type.trim_start_matches("MPI_");

@@ -7,6 +7,7 @@ mod constants;
 mod coverage;
 mod entries;
 mod exports;
+pub mod fortran;
 mod header;
 mod implementations;
 mod parameter;

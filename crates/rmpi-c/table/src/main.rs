@@ -2,15 +2,17 @@
 
 use std::process::ExitCode;
 
-use rmpi_c_table::{Abi, coverage, header};
+use rmpi_c_table::{Abi, coverage, fortran, header};
 
 fn main() -> ExitCode {
     match std::env::args().nth(1).as_deref() {
         Some("mpi.h") => print!("{}", header(Abi::Mpich)),
         Some("mpi_abi.h") => print!("{}", header(Abi::Standard)),
+        Some("mpif.h") => print!("{}", fortran::include_file()),
+        Some("modules.f90") => print!("{}", fortran::modules()),
         Some("coverage") => print!("{}", coverage()),
         _ => {
-            eprintln!("usage: rmpi-c-table mpi.h | mpi_abi.h | coverage");
+            eprintln!("usage: rmpi-c-table mpi.h | mpi_abi.h | mpif.h | modules.f90 | coverage");
             return ExitCode::from(2);
         }
     }

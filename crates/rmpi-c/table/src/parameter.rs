@@ -32,6 +32,7 @@ pub struct Parameter {
     pub name: &'static str,
     /// The type without `const`, stars and brackets.
     pub base: &'static str,
+    marks: Vec<&'static str>,
     constant: bool,
     stars: usize,
     brackets: &'static str,
@@ -39,8 +40,9 @@ pub struct Parameter {
 
 impl Parameter {
     pub fn parse(text: &'static str) -> Parameter {
-        let mut text = text;
-        while let Some((_, rest)) = text.split_once(' ').filter(|it| MARKS.contains(&it.0)) {
+        let (mut text, mut marks) = (text, Vec::new());
+        while let Some((mark, rest)) = text.split_once(' ').filter(|it| MARKS.contains(&it.0)) {
+            marks.push(mark);
             text = rest;
         }
         let unqualified = text.strip_prefix("const ");
@@ -51,6 +53,7 @@ impl Parameter {
         Parameter {
             name,
             base,
+            marks,
             constant: unqualified.is_some(),
             stars: declarator.len() - named.len(),
             brackets,
@@ -59,6 +62,33 @@ impl Parameter {
 
     pub fn is_pointer(&self) -> bool {
         self.stars > 0 || !self.brackets.is_empty() || self.base.ends_with("_function")
+    }
+
+    pub fn is(&self, mark: &str) -> bool {
+        self.marks.contains(&mark)
+    }
+
+    pub fn intent(&self) -> &'static str {
+        match () {
+            _ if self.is("inout") => "inout",
+            _ if self.is("in") || self.constant || !self.is_pointer() => "in",
+            _ => "out",
+        }
+    }
+
+    pub fn is_array(&self) -> bool {
+        !self.brackets.is_empty()
+    }
+
+    /// What stands between an array's brackets.
+    pub fn length(&self) -> Option<&'static str> {
+        let (length, _) = self.brackets.strip_prefix('[')?.split_once(']')?;
+        (!length.is_empty()).then_some(length)
+    }
+
+    /// Its base type in the ordinary or the large-count form.
+    pub fn base_in(&self, large: bool) -> &'static str {
+        resolve(self.base, large)
     }
 
     pub fn grows(&self) -> bool {
