@@ -39,3 +39,13 @@ def write_hpcc_problem(folder: Path, ranks: int, size: int) -> None:
     for key, value in {"Ps": rows, "Qs": ranks // rows, "Ns": size}.items():
         problem = re.sub(rf"(?m)^\d+(\s+{key})$", rf"{value}\1", problem)
     (folder / "hpccinf.txt").write_text(problem)
+
+
+def hpcc_faults(report: str) -> list[str]:
+    """What the report's summary and checks say went wrong."""
+    summary = dict(re.findall(r"(?m)^(\w+)=(.*)$", report))
+    wanted = {"Success": "1", "MPIRandomAccess_Errors": "0", "MPIRandomAccess_LCG_Errors": "0"}
+    found = [
+        f"{key}={summary.get(key)}" for key, value in wanted.items() if summary.get(key) != value
+    ]
+    return found + re.findall(r"(?m)^.*(?:FAILED|[1-9]\d* tests completed and failed).*$", report)

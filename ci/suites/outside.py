@@ -62,6 +62,14 @@ def python_with(*requirements: str, home: Path = CACHE / "python") -> Path:
     return home / "bin"
 
 
+def conda_with(home: Path, *packages: str) -> Path:
+    """An environment that has these packages of conda-forge."""
+    if not home.is_dir():
+        root = ["--root-prefix", str(PEERS / ".mamba")]
+        run(["micromamba", "create", "-qy", *root, "-p", str(home), "-c", "conda-forge", *packages])
+    return home
+
+
 def on_rmpi(prefix: Path, ranks: int) -> list[str]:
     flags = [
         "--allow-run-as-root",
@@ -77,12 +85,7 @@ def on_rmpi(prefix: Path, ranks: int) -> list[str]:
 
 def on_mpich(ranks: int) -> list[str]:
     """conda-forge's MPICH 5, kept to this machine, and yielding since it may be oversubscribed."""
-    home = PEERS / "mpich"
-    if not home.is_dir():
-        root = ["--root-prefix", str(PEERS / ".mamba")]
-        run(
-            ["micromamba", "create", "-qy", *root, "-p", str(home), "-c", "conda-forge", "mpich>=5"]
-        )
+    home = conda_with(PEERS / "mpich", "mpich>=5")
     settings = [
         f"LD_LIBRARY_PATH={home}/lib",
         "UCX_TLS=self,sm",
