@@ -41,7 +41,7 @@ fn facts(abi: Abi) -> Vec<String> {
             "count_lo count_hi_and_cancelled",
             "sizeof(MPI_Fint) sizeof(MPI_F08_status)",
         ),
-        Abi::Standard => (
+        _ => (
             "Status",
             "MPI_internal",
             "MPI_DUP_FN MPI_COMM_DUP_FN MPI_TYPE_DUP_FN MPI_WIN_DUP_FN",
