@@ -69,6 +69,8 @@ def tree_for(directory: Path, mpicc: str | None) -> Tree:
     found = shutil.which(mpicc) or sys.exit(f"--mpicc: there is no program {mpicc}")
     path = os.path.abspath(found)
     recipe = C_TREE.recipe.replace("CC=mpicc", f"CC={shlex.quote(path)}")
+    # Without this, Open MPI's header hides the names that MPI 3 removed, which the suite uses.
+    recipe = recipe.replace("./configure", "./configure CPPFLAGS=-DOMPI_BUILDING=1")
     return Tree("mpich-tests" + path.replace("/", "-"), recipe)
 
 
