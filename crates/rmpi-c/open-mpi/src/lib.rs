@@ -1,6 +1,6 @@
 //! `libmpi.so.40`: the functions of `rmpi-c`, exported with the types of Open MPI's ABI, and what
-//! else Open MPI's headers declare. Functions that only Fortran names, such as `mpi_comm_dup_fn_` and
-//! `mpi_wtime_f90_`, are in `libmpi_mpifh.so.40`.
+//! else Open MPI's headers declare. Functions that only Fortran names, such as `mpi_comm_dup_fn_`,
+//! are in `libmpi_mpifh.so.40`.
 #![allow(unsafe_code, non_upper_case_globals)]
 
 mod cxx;
@@ -69,6 +69,28 @@ attribute_functions! {
     OMPI_C_MPI_COMM_DUP_FN OMPI_C_MPI_COMM_NULL_COPY_FN OMPI_C_MPI_COMM_NULL_DELETE_FN;
     OMPI_C_MPI_TYPE_DUP_FN OMPI_C_MPI_TYPE_NULL_COPY_FN OMPI_C_MPI_TYPE_NULL_DELETE_FN;
     OMPI_C_MPI_WIN_DUP_FN OMPI_C_MPI_WIN_NULL_COPY_FN OMPI_C_MPI_WIN_NULL_DELETE_FN;
+}
+
+/// MPI's few functions with a result, as Fortran subroutines under each mangling.
+macro_rules! subroutines {
+    ($($($name:ident)* = $parameters:tt $body:block)*) => {$($(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name $parameters $body
+    )*)*};
+}
+subroutines! {
+    MPI_AINT_ADD_F90 mpi_aint_add_f90 mpi_aint_add_f90_ mpi_aint_add_f90__ =
+        (base: &i64, offset: &i64, sum: &mut i64) { *sum = base.wrapping_add(*offset) }
+    MPI_AINT_DIFF_F90 mpi_aint_diff_f90 mpi_aint_diff_f90_ mpi_aint_diff_f90__ =
+        (to: &i64, from: &i64, offset: &mut i64) { *offset = to.wrapping_sub(*from) }
+    MPI_WTICK_F90 mpi_wtick_f90 mpi_wtick_f90_ mpi_wtick_f90__ =
+        // SAFETY: it takes no pointer.
+        (seconds: &mut f64) { *seconds = unsafe { entries::mpi_wtick() } }
+    MPI_WTIME_F90 mpi_wtime_f90 mpi_wtime_f90_ mpi_wtime_f90__ =
+        // SAFETY: it takes no pointer.
+        (seconds: &mut f64) { *seconds = unsafe { entries::mpi_wtime() } }
+    // Only its address is used.
+    mpi_conversion_fn_null_f = () {}
 }
 
 type AffinityText = [c_char; 1024];
