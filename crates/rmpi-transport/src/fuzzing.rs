@@ -9,7 +9,7 @@ use crate::sockets::Addresses;
 use crate::tcp::framing::Deframer;
 use crate::verbs::connect;
 use crate::verbs::packet::{self, Header};
-pub use crate::verbs::ring::verbs_ring;
+pub use crate::verbs::slot::verbs_ring;
 use crate::{Head, Peer, Sink, Token, TransportError};
 
 const STRANGER: Peer = Peer(1);

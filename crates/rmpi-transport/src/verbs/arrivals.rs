@@ -9,6 +9,7 @@ use super::link::{Link, Stage};
 use super::packet::{self, Header, Kind, Work, WorkId};
 use super::rail::{Rail, port_down};
 use super::ring::{self, State};
+use super::slot;
 use super::sys::*;
 use super::transport::{COMPLETION_BATCH, Verbs};
 use crate::session::{Cause, Event, Fault};
@@ -28,7 +29,9 @@ pub fn note_reports_due(link: &mut Link, reports_due: &mut Vec<Peer>) {
 pub fn read_packet(link: &mut Link, sink: &mut dyn Sink) -> bool {
     let header = link.reader.take(
         #[inline(always)]
-        |packet| packet::accept(&mut link.stream.inbox, link.key.peer, packet, sink),
+        |header, payload| {
+            packet::accept_parts(&mut link.stream.inbox, link.key.peer, header, payload, sink);
+        },
     );
     header.inspect(|it| link.note_header(0, it)).is_some()
 }
@@ -221,7 +224,7 @@ impl Verbs {
             link.wants_stripes = true;
             self.links.events.push_back(Event::Needed(id.peer()));
         } else if header.start().is_some()
-            && len <= Header::BYTES + ring::MAX_PAYLOAD
+            && len <= Header::BYTES + slot::MAX_PAYLOAD
             && link.reader.count_small_packet(self.fabric.counts.sleeps)
         {
             self.open_ring(id.peer());

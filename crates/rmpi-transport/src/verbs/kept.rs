@@ -2,7 +2,7 @@
 //! behind its length, so keeping it costs no copy.
 
 const LENGTH_BYTES: usize = size_of::<usize>();
-/// More than any inline packet with its padding.
+/// More than any inline packet with its padding, and with what it omits.
 const ROOM: usize = 1 << u8::BITS;
 
 pub struct Kept {

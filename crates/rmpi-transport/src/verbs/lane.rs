@@ -350,15 +350,15 @@ impl Lane {
         number
     }
 
-    /// Posts a packet of `len` bytes, padded to `padded`, which `fill` writes after `header`. Returns
-    /// false for want of a buffer.
+    /// Keeps a packet of `len` bytes, which `fill` writes after `header`, and posts the range `sent`
+    /// of what that wrote. Returns false for want of a buffer.
     #[inline(always)]
     pub fn post_packet(
         &mut self,
         fabric: &mut Fabric,
         operation: Operation,
         mut header: Header,
-        (len, padded): (usize, usize),
+        (len, sent): (usize, Range<usize>),
         way: Way,
         fill: impl FnOnce(&mut [u8]),
     ) -> bool {
@@ -373,23 +373,23 @@ impl Lane {
         };
         let is_due = if matches!(way, Way::Inline | Way::Plain) {
             let request = self.account(fabric, operation, then(self, is_due));
-            let packet = &mut self.inlined.room()[..padded];
+            let packet = &mut self.inlined.room()[..sent.end];
             write(&mut self.credits, packet);
             fill(packet);
             fabric.counts.inline_requests += 1;
-            let source = Source::Inline(packet);
+            let source = Source::Inline(&packet[sent.start..]);
             (fabric.doorbell).post(&self.pair, Request { source, ..request }, false);
             // A signalled packet thus counts with the next run, and is only kept a little longer.
             self.inlined.keep(len);
             is_due
         } else {
             let send_buffers = &mut fabric.rails[self.rail].memory.send_buffers;
-            let Some(buffer) = send_buffers.take(padded - Header::BYTES) else {
+            let Some(buffer) = send_buffers.take(sent.end - Header::BYTES) else {
                 return false;
             };
             let (memory, offset) = send_buffers.place(buffer);
-            let source = Source::Registered(memory.local(offset, padded));
-            let packet = memory.bytes_mut(offset, padded);
+            let source = Source::Registered(memory.local(offset + sent.start, sent.len()));
+            let packet = memory.bytes_mut(offset, sent.end);
             write(&mut self.credits, packet);
             fill(packet);
             self.buffers.push_back((buffer, len as u32));

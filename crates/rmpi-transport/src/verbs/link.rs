@@ -5,7 +5,8 @@ use super::fabric::Fabric;
 use super::idle::Idleness;
 use super::lane::{Lane, Then, Way};
 use super::packet::{Header, Kind};
-use super::ring::{self, Mailbox, Reader, Writer};
+use super::ring::{Mailbox, Reader, Writer};
+use super::slot::{self, Form};
 use crate::session::{Call, Event, LinkKey, Resend, Start, Stream, after};
 use crate::{Body, Head};
 
@@ -100,13 +101,13 @@ impl Link {
         body: Body<'_>,
     ) -> Option<usize> {
         let len = body.len();
-        let is_inline = ring::padded(Header::BYTES + len) <= self.inline.into();
-        let way = if is_inline {
+        let form = self.writer.form(self.stream.position, start, len);
+        let way = if form.sent() <= self.inline.into() {
             Way::Inline
         } else {
             Way::Buffered
         };
-        if len <= ring::MAX_PAYLOAD && self.write_to_ring(fabric, start, body, way) {
+        if len <= slot::MAX_PAYLOAD && self.write_to_ring(fabric, start, body, form, way) {
             return Some(len);
         }
         let (lane, position) = (fabric.plan.lane_for(len), self.stream.position);
@@ -120,12 +121,23 @@ impl Link {
         Some(taken)
     }
 
+    /// The commonest case: a brief packet, inline and with no signal due. It declines any other.
     #[inline(always)]
-    pub fn write_to_ring(
+    pub fn write_short(&mut self, fabric: &mut Fabric, head: Head, body: &[u8]) -> bool {
+        let start = Some((head, body.len()));
+        let form = self.writer.form(self.stream.position, start, body.len());
+        form.is_brief
+            && form.sent() <= self.inline.into()
+            && self.write_to_ring(fabric, start, Body::Bytes(body), form, Way::Plain)
+    }
+
+    #[inline(always)]
+    fn write_to_ring(
         &mut self,
         fabric: &mut Fabric,
         start: Start,
         body: Body<'_>,
+        form: Form,
         way: Way,
     ) -> bool {
         let header = Header {
@@ -142,23 +154,24 @@ impl Link {
         let Some(claim) = self.writer.claim() else {
             return false;
         };
-        let write = Operation::Write(claim.target(len));
+        let write = Operation::Write(claim.target(form));
         let posted = lane.post_packet(
             fabric,
             write,
             header,
-            (len, ring::padded(len)),
+            (len, form.omitted()..form.omitted() + form.sent()),
             way,
             #[inline(always)]
-            |slot| {
-                body.copy_to(0, &mut slot[Header::BYTES..len]);
-                claim.seal(slot, len);
+            |packet| {
+                body.copy_to(0, &mut packet[Header::BYTES..len]);
+                form.seal(packet, claim.number);
             },
         );
         if posted {
             fabric.counts.ring_writes += 1;
             self.reader.reported();
             self.stream.position = after(header.position, start, body.len());
+            self.writer.end = self.stream.position;
         } else {
             self.writer.give_back();
         }
@@ -184,7 +197,7 @@ impl Link {
         let fill = |packet: &mut [u8]| body.copy_to(0, &mut packet[Header::BYTES..]);
         let posted = lane.has_room_for_packet()
             && (!spends || lane.has_credit())
-            && lane.post_packet(fabric, Operation::Send, header, (len, len), way, fill);
+            && lane.post_packet(fabric, Operation::Send, header, (len, 0..len), way, fill);
         if posted {
             self.reader.reported();
             if let Some(credits) = lane.credits.as_mut().filter(|_| spends) {

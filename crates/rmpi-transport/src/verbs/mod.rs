@@ -3,7 +3,7 @@
 //! ```text
 //! transport, arrivals     the contract; what a poll finds
 //! carrier, connect/       links of the session's calls, by RDMA CM or by direct exchange
-//! link, ring, lane        one peer; its polled ring; one of its queue pairs, with `credits`
+//! link, ring, lane        one peer; its polled ring of `slot`s; one of its queue pairs, with `credits`
 //! liveness, idle          finding a cut link that the device would not; and one to close
 //! transfers               gets and puts, on memory from `registrations`
 //! fabric, rail            what all peers share, as `discovery`, `quirks` and `plan` chose it
@@ -32,7 +32,8 @@ mod plan;
 mod quirks;
 mod rail;
 mod registrations;
-pub(crate) mod ring;
+mod ring;
+pub(crate) mod slot;
 mod sys;
 #[cfg(test)]
 mod tests;

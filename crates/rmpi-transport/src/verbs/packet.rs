@@ -91,18 +91,23 @@ impl Header {
 #[inline(always)]
 pub fn accept(inbox: &mut Inbox, from: Peer, packet: &[u8], sink: &mut dyn Sink) -> Header {
     let header = Header::of(packet);
+    accept_parts(inbox, from, &header, &packet[Header::BYTES..], sink);
+    header
+}
+
+#[inline(always)]
+pub fn accept_parts(
+    inbox: &mut Inbox,
+    from: Peer,
+    header: &Header,
+    payload: &[u8],
+    sink: &mut dyn Sink,
+) {
     if header.kind.is_data() {
-        inbox.accept(
-            from,
-            header.position,
-            header.start(),
-            &packet[Header::BYTES..],
-            sink,
-        );
+        inbox.accept(from, header.position, header.start(), payload, sink);
     } else if header.kind == Kind::MARK {
         inbox.accept_mark(from, header.position, sink);
     }
-    header
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,9 +1,5 @@
 //! A ring that a busy peer fills by RDMA write and that we poll, which spares each small packet a
-//! receive request and a completion.
-//!
-//! A packet lies at the end of its slot, before a checksum and a stamp that holds its number and
-//! length. It counts as whole only when its checksum holds. A few devices promise to write bytes in
-//! order, but firmware that forces relaxed ordering would break that promise unseen.
+//! receive request and a completion. Each lies in a [`slot`].
 //!
 //! A write wakes nobody, so the reader closes the ring before it sleeps. The writer may be
 //! computing, so the handshake needs only the writer's device, and a mailbox in the writer's memory:
@@ -23,17 +19,14 @@ use bytemuck::{Pod, Zeroable};
 
 use super::device::{Pinned, RemoteAddress};
 use super::packet::Header;
+use super::slot::{self, Form, Whole};
 use super::sys::ibv_sge;
+use crate::session::{Start, after};
 
 pub const SLOTS: u16 = 32;
-/// The checksum of a longer packet would cost more than its receive request and completion.
-const SLOT_BYTES: usize = 2048;
-const SLOT_WORDS: usize = SLOT_BYTES / 8;
-const TRAILER_BYTES: usize = 16;
-pub const MAX_PAYLOAD: usize = SLOT_BYTES - TRAILER_BYTES - Header::BYTES;
 
 /// After the slots come the two ends of the reader's handshake.
-const CLAIMED_COPY: usize = SLOTS as usize * SLOT_BYTES;
+const CLAIMED_COPY: usize = SLOTS as usize * slot::BYTES;
 const REVOCATION: usize = CLAIMED_COPY + 8;
 pub const RING_BYTES: usize = REVOCATION + 8;
 
@@ -54,87 +47,22 @@ pub struct Offer {
     padding: [u8; 3],
 }
 
-/// The bytes that a packet of `len` bytes takes in its slot.
-#[inline]
-pub fn padded(len: usize) -> usize {
-    ((len + 7) & !7) + TRAILER_BYTES
-}
-
 #[inline]
 fn slot_end(number: u16) -> usize {
-    (usize::from(number % SLOTS) + 1) * SLOT_BYTES
-}
-
-/// The stamp is mixed first, or a change in it could cancel the like change in the position.
-#[inline(always)]
-fn checksum<W>(stamp: u64, words: &[W], read: impl Fn(&W) -> u64) -> u64 {
-    let step = |sum: u64, word| mix(sum ^ read(word));
-    let (header, payload) = words.split_at(Header::BYTES / 8);
-    let sum = header.iter().fold(mix(stamp), step);
-    match payload {
-        [] => sum,
-        [word] => step(sum, word),
-        _ => {
-            // Sums that do not wait for each other keep the multiplier busy.
-            let (runs, rest) = payload.as_chunks::<4>();
-            let sums = runs.iter().fold([0; 4], |sums, run| {
-                std::array::from_fn(|at| step(sums[at], &run[at]))
-            });
-            rest.iter()
-                .fold(sums.iter().fold(sum, |sum, it| mix(sum ^ it)), step)
-        }
-    }
-}
-
-/// With the product's high half, a change in the top bit spreads like any other.
-#[inline(always)]
-fn mix(word: u64) -> u64 {
-    let product = u128::from(word) * 0x9E37_79B9_7F4A_7C15;
-    product as u64 ^ (product >> 64) as u64
-}
-
-/// The length of packet `number`, if all of it is in its slot.
-#[inline(always)]
-fn take_whole(slot: &[AtomicU64], number: u16) -> Option<usize> {
-    let (slot, trailer) = slot.split_at(SLOT_WORDS - 2);
-    let stamp = trailer[1].load(Relaxed);
-    let len = (stamp >> 16) as usize;
-    if stamp as u16 != number || !(Header::BYTES..=Header::BYTES + MAX_PAYLOAD).contains(&len) {
-        return None;
-    }
-    Pinned::acquire();
-    let words = &slot[SLOT_WORDS - padded(len) / 8..];
-    if checksum(stamp, words, |word| word.load(Relaxed)) != trailer[0].load(Relaxed) {
-        return None;
-    }
-    // So that half of a later stamp cannot join this one to look valid. The writer gets the slot
-    // back only with our next packet.
-    trailer[1].store(0, Relaxed);
-    Some(len)
+    (usize::from(number % SLOTS) + 1) * slot::BYTES
 }
 
 /// The right to write one packet.
 #[derive(Clone, Copy)]
 pub struct Claim {
     offer: Offer,
-    number: u16,
+    pub number: u16,
 }
 
 impl Claim {
     #[inline]
-    pub fn target(&self, len: usize) -> RemoteAddress {
-        self.offer.ring.plus(slot_end(self.number) - padded(len))
-    }
-
-    /// Adds the trailer to a packet of `len` bytes, which starts `slot`.
-    #[inline(always)]
-    pub fn seal(&self, slot: &mut [u8], len: usize) {
-        let (packet, trailer) = slot.split_at_mut(padded(len) - TRAILER_BYTES);
-        let stamp = (len as u64) << 16 | u64::from(self.number);
-        let sum = checksum(stamp, packet.as_chunks().0, |word| {
-            u64::from_ne_bytes(*word)
-        });
-        trailer.copy_from_slice(bytemuck::bytes_of(&[sum, stamp]));
+    pub fn target(&self, form: Form) -> RemoteAddress {
+        self.offer.ring.plus(slot_end(self.number) - form.sent())
     }
 }
 
@@ -167,11 +95,20 @@ pub struct Writer {
     offer: Option<(Offer, Mailbox)>,
     written: u16,
     taken: u16,
+    /// Where in the stream the last packet ended.
+    pub end: u64,
 }
 
 impl Writer {
     pub fn accept(&mut self, offer: Offer, mailbox: Mailbox) {
         self.offer = Some((offer, mailbox));
+    }
+
+    /// The form of a packet with `payload` bytes, if it is the next.
+    #[inline(always)]
+    pub fn form(&self, position: u64, start: Start, payload: usize) -> Form {
+        let is_brief = position == self.end && start.is_some_and(|(_, len)| len == payload);
+        Form { payload, is_brief }
     }
 
     /// Notes the reader's count, unless a later one has overtaken it on another lane.
@@ -225,6 +162,8 @@ pub struct Reader {
     epoch: u8,
     taken: u16,
     reported: u16,
+    /// As in the [`Writer`].
+    end: u64,
     /// Small packets since our last sleep, and which sleep that was.
     streak: (u32, u64),
     threshold: u32,
@@ -240,6 +179,7 @@ impl Reader {
             epoch: 0,
             taken: 0,
             reported: 0,
+            end: 0,
             streak: (0, 0),
             threshold: BUSY,
             carried: 0,
@@ -280,14 +220,17 @@ impl Reader {
             .expect("only a closed ring has no memory")
     }
 
-    /// Shows `read` the next packet, once it is whole.
+    /// Shows `read` the next packet's header and payload, once it is whole.
     #[inline(always)]
-    pub fn take<T>(&mut self, read: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    pub fn take(&mut self, read: impl FnOnce(&Header, &[u8])) -> Option<Header> {
         let (memory, end) = (self.memory.as_ref()?, slot_end(self.taken));
-        let slot = memory.words(end - SLOT_BYTES, SLOT_WORDS);
-        let len = take_whole(slot, self.taken)?;
+        let whole = Whole::take(memory.words(end - slot::BYTES, slot::WORDS), self.taken)?;
         (self.taken, self.carried) = (self.taken.wrapping_add(1), self.carried + 1);
-        Some(read(memory.bytes(end - padded(len), len)))
+        let sent = whole.form.sent();
+        let (header, payload) = whole.read(memory.bytes(end - sent, sent), self.end);
+        self.end = after(header.position, header.start(), payload.len());
+        read(&header, payload);
+        Some(header)
     }
 
     #[inline]
@@ -337,37 +280,4 @@ impl Reader {
         self.state = State::Closed;
         self.memory.take()
     }
-}
-
-/// The bytes choose packets for one slot, and the order in which a device writes their words. The
-/// reader takes each when it is whole, and never before. Of any other contents it stays inside the slot.
-#[cfg(any(test, feature = "fuzzing"))]
-pub fn verbs_ring(bytes: &[u8]) {
-    let slot = [const { AtomicU64::new(0) }; SLOT_WORDS];
-    let offer = Offer::zeroed();
-    for (lap, choices) in (0u16..).zip(bytes.chunks_exact(16)) {
-        let (number, seed) = (
-            lap.wrapping_mul(SLOTS),
-            bytemuck::pod_read_unaligned(&choices[8..]),
-        );
-        let len = Header::BYTES
-            + usize::from(u16::from_le_bytes([choices[0], choices[1]])) % (MAX_PAYLOAD + 1);
-        let mut packet = vec![u64::from(choices[2]); padded(len) / 8];
-        packet[usize::from(choices[3]) % len.div_ceil(8)] ^=
-            u64::from(choices[4]) << (choices[5] % 57);
-        Claim { offer, number }.seal(bytemuck::cast_slice_mut(&mut packet), len);
-        let words = slot.iter().rev().zip(packet.into_iter().rev());
-        let mut changes = Vec::from_iter(words.filter(|(word, new)| word.load(Relaxed) != *new));
-        fastrand::Rng::with_seed(seed).shuffle(&mut changes);
-        for (word, new) in changes {
-            assert_eq!(take_whole(&slot, number), None);
-            word.store(new, Relaxed);
-        }
-        assert_eq!(take_whole(&slot, number), Some(len));
-    }
-    for (word, &new) in slot.iter().rev().zip(bytes.as_chunks().0) {
-        word.store(u64::from_le_bytes(new), Relaxed);
-    }
-    let number = slot[SLOT_WORDS - 1].load(Relaxed) as u16;
-    assert!(take_whole(&slot, number).is_none_or(|len| padded(len) <= SLOT_BYTES));
 }

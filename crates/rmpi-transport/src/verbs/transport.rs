@@ -10,11 +10,8 @@ use rustix::event::epoll;
 use super::arrivals::read_packet;
 use super::connect::{Card, Exchange, Terms};
 use super::fabric::Fabric;
-use super::lane::Way;
 use super::link::{Link, Stage};
 use super::links::Links;
-use super::packet::Header;
-use super::ring;
 use super::sys::ibv_wc;
 use super::transfers::{STRIPED_BYTES, Transfers, serves_on};
 use crate::readiness::ready_events;
@@ -209,10 +206,8 @@ impl Transport for Verbs {
     }
 
     fn send_short(&mut self, to: Peer, head: Head, body: &[u8]) -> bool {
-        let start = Some((head, body.len()));
         if let Some(link) = self.links.open.get_mut(to)
-            && ring::padded(Header::BYTES + body.len()) <= link.inline.into()
-            && link.write_to_ring(&mut self.fabric, start, Body::Bytes(body), Way::Plain)
+            && link.write_short(&mut self.fabric, head, body)
         {
             self.fabric.counts.frames += 1;
             return true;

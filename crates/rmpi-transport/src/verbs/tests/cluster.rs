@@ -84,6 +84,9 @@ impl Sink for Seen {
     }
 }
 
+/// What fits the smallest buffer that a test asks for.
+const SHORT_BYTES: usize = 64;
+
 #[derive(Default)]
 struct Outbox {
     frames: VecDeque<(Head, Vec<u8>)>,
@@ -124,6 +127,9 @@ impl Rank {
             while let Some((head, bytes)) = outbox.frames.front() {
                 let before = outbox.begun;
                 outbox.begun = match before {
+                    None if bytes.len() <= SHORT_BYTES => {
+                        (self.verbs.send_short(to, *head, bytes)).then_some(bytes.len())
+                    }
                     None => self.verbs.send(to, *head, Body::Bytes(bytes)),
                     Some(at) => Some(at + self.verbs.send_more(to, Body::Bytes(&bytes[at..]))),
                 };

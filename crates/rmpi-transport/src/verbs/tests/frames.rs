@@ -110,6 +110,29 @@ fn a_small_message_costs_one_inline_request_and_no_registration() {
 }
 
 #[test]
+fn a_ring_takes_32_of_the_inline_bytes_and_48_after_a_send() {
+    let mut cluster = Cluster::new(2, &[("verbs_max_inline", "96")]);
+    cluster.ping_pong(100, 8);
+    // The last is the one that counts. It follows a ring's packet, or a send.
+    for (sizes, is_inline) in [
+        ([8, 64], true),
+        ([8, 65], false),
+        ([3000, 48], true),
+        ([3000, 49], false),
+    ] {
+        let [_, cost] = sizes.map(|size| {
+            let (rank, names) = (&mut cluster.ranks[0], ["ring_writes", "inline_requests"]);
+            let before = names.map(|name| rank.count(name));
+            rank.queue(1, [size]);
+            rank.turn();
+            [0, 1].map(|at| rank.count(names[at]) - before[at])
+        });
+        cluster.deliver();
+        assert_eq!(cost, [1, is_inline.into()], "{sizes:?}");
+    }
+}
+
+#[test]
 fn each_frame_of_a_burst_leaves_with_no_poll() {
     let mut cluster = Cluster::new(2, &[]);
     cluster.ping_pong(1, 8);
