@@ -27,6 +27,7 @@ static const struct personality personalities[] = {
      .gids = 1, .pkeys = 128, .pkey = {0x7fff, 0xffff, 0x8042},       /* as a subnet manager may set it */
      .max_qp = 131000, .max_qp_wr = 16351, .max_sge = 32,             /* mlx4/main.c, from the firmware */
      .max_cqe = (1 << 22) - 1, .max_srq_wr = 16383, .reads_served = 16, .reads_issued = 128, .atomics = IBV_ATOMIC_HCA,
+     .extended_poll = MAY_DROP_LOCK,                                  /* providers/mlx4/cq.c */
      .least_inline = 28, .max_inline = 928},                          /* providers/mlx4/qp.c, for requests of 64 bytes to 1 KiB */
 
     {"mlx5", "mlx5_0", .vendor = 0x02c9, .part = 4119,                /* ConnectX-5: providers/mlx5/mlx5.c */
@@ -34,6 +35,7 @@ static const struct personality personalities[] = {
      .max_qp = 1 << 18, .max_qp_wr = 32768, .max_sge = 30,            /* mlx5/main.c, from the firmware */
      .max_cqe = (1 << 22) - 1, .max_srq_wr = 32767, .reads_served = 16, .reads_issued = 16, .atomics = IBV_ATOMIC_HCA,
      .least_inline = 60, .max_inline = 828, .writes_in_order = 1,     /* providers/mlx5/verbs.c, for requests up to 1 KiB */
+     .has_thread_domains = 1, .extended_poll = MAY_DROP_LOCK,         /* providers/mlx5/verbs.c and cq.c */
      .holds_receives = MAX_HELD},                                     /* mlx5/qp.c has the event; the number is ours */
 
     {"irdma", "irdma0", .vendor = 0x8086, .part = 0x1592,             /* E810: providers/irdma/ice_devids.h */
@@ -41,6 +43,7 @@ static const struct personality personalities[] = {
      .max_srq_wr = 0, .atomics = IBV_ATOMIC_NONE,                     /* irdma/verbs.c */
      .max_qp = 1 << 18, .max_qp_wr = 4063,                            /* irdma/hw.c and defs.h */
      .max_sge = 13, .max_cqe = (1 << 20) - 2, .max_inline = 101,      /* irdma/user.h */
+     .extended_poll = ALWAYS_LOCKS,                                   /* providers/irdma/uverbs.c */
      .reads_served = 127, .reads_issued = 255},                       /* irdma/icrdma_hw.h */
 };
 

@@ -12,7 +12,8 @@ struct personality {
   uint32_t least_inline, max_inline; /* the least is granted unasked */
   int reads_served, reads_issued;
   enum ibv_atomic_cap atomics;
-  int writes_in_order;
+  int writes_in_order, has_thread_domains;
+  enum { NO_EXTENDED_POLL, ALWAYS_LOCKS, MAY_DROP_LOCK } extended_poll;
   int pushes_inline;     /* some releases of rdma-core then corrupt it */
   int needs_first_limit; /* a shared queue that was created with no limit never gives the event */
   int holds_receives;    /* how many a failed queue pair keeps of its shared queue's */

@@ -12,6 +12,8 @@ static void show_queue_pair(struct shared_qp *qp) {
   printf(" pkey_index=%d pkey=0x%04x service_level=%d traffic_class=%d gid_index=%d gid=%s", qp->pkey_index, pkey_at(qp->pkey_index),
          qp->service_level, qp->traffic_class, qp->gid_index, gid);
   printf(" inline_sends=%" PRIu64 " longest_inline=%u corrupted=%u", qp->inline_sends, qp->longest_inline, qp->corrupted);
+  struct shared_cq *cq = at(qp->recv_cq);
+  printf(" thread_domain=%d extended_poll=%d unlocked_poll=%d", qp->is_unlocked, cq->was_polled_extended, cq->was_polled_extended && cq->is_unlocked);
   printf(" shared=%d first_limit=%u held=%d flushed=%d lost=%d\n", qp->has_srq, ((struct shared_rq *)at(qp->rq))->first_limit, qp->held,
          qp->flushed, qp->lost);
 }

@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <infiniband/verbs.h>
 #include <linux/capability.h>
+#include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -149,6 +151,36 @@ static void shared_queue_warns_and_drains(struct ibv_mr *target, int first_limit
   REQUIRE(!system("card show | grep -q lost=2") == (is("mlx5") && !drains));
 }
 
+static void *poll_for_ever(void *cq) {
+  for (;;)
+    if (!ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) ibv_end_poll(cq);
+}
+
+static void *post_for_ever(void *qp) {
+  for (;;) ibv_post_send(qp, &(struct ibv_send_wr){0}, &(struct ibv_send_wr *){NULL});
+}
+
+static int ends_two_threads(void *(*use)(void *), void *queue) {
+  int status;
+  if (!fork()) {
+    alarm(30), close(STDERR_FILENO), setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    pthread_create(&(pthread_t){0}, NULL, use, queue), use(queue);
+  }
+  return wait(&status) > 0 && WIFSIGNALED(status) && WTERMSIG(status) == SIGABRT;
+}
+
+static void some_locks_can_be_dropped(void) {
+  struct ibv_cq_init_attr_ex wanted = {1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
+  struct ibv_cq_ex *cq = ibv_create_cq_ex(context, &wanted);
+  struct ibv_td *td = ibv_alloc_td(context, &(struct ibv_td_init_attr){0});
+  REQUIRE(!cq == is("bnxt_re") && !td == !is("mlx5"));
+  if (is("mlx4") || is("mlx5")) REQUIRE(ends_two_threads(poll_for_ever, cq));
+  if (!td) return;
+  struct ibv_pd *parent = ibv_alloc_parent_domain(context, &(struct ibv_parent_domain_init_attr){pd, td});
+  struct ibv_qp *qp = ibv_create_qp(parent, &(struct ibv_qp_init_attr){NULL, sends, receives, NULL, {1, 1, 1, 1}, IBV_QPT_RC});
+  REQUIRE(qp && ends_two_threads(post_for_ever, qp));
+}
+
 static void memory_is_charged(void) {
   enum { LIMIT = 1 << 20 };
   struct __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3};
@@ -187,6 +219,7 @@ int main(void) {
   requests_have_quirks(target);
   tail_lands_first(0), tail_lands_first(IBV_ACCESS_RELAXED_ORDERING);
   for (int i = 0; i < 2 && !is("irdma"); i++) shared_queue_warns_and_drains(target, i, i);
+  some_locks_can_be_dropped();
   memory_is_charged();
   printf("the model of %s has its limits and quirks\n", card);
 }

@@ -51,6 +51,13 @@ pub fn keeps_receives(port: &Port) -> bool {
     MELLANOX.contains(&port.limits.vendor_id)
 }
 
+/// Whether the provider leaves locks out for queues that one thread uses at a time. mlx5 does for
+/// those in a thread domain, and both it and mlx4 for the extended poll of a completion queue.
+/// irdma and rxe have that poll too, but lock in it, so it would only cost them more calls.
+pub fn can_drop_locks(port: &Port) -> bool {
+    MELLANOX.contains(&port.limits.vendor_id)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

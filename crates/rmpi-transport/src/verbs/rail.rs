@@ -73,7 +73,11 @@ impl Rail {
             Some(_) => 0,
             None => settings.verbs_max_inline.unwrap_or(MAX_INLINE),
         };
-        let domain = Domain::new(port.context.clone(), settings.verbs_relaxed_ordering)?;
+        let (may_relax, drops_locks) = (
+            settings.verbs_relaxed_ordering,
+            quirks::can_drop_locks(&port),
+        );
+        let domain = Domain::new(port.context.clone(), may_relax, drops_locks)?;
         Ok(Rail {
             channel: CompletionChannel::new(&port.context)?,
             completions: Vec::new(),
@@ -137,7 +141,8 @@ impl Rail {
                 .max(FIRST_QUEUE_ENTRIES)
                 .max(least + 3 * entries)
                 .min(most);
-            let queue = CompletionQueue::new(&self.channel, size);
+            let queue =
+                CompletionQueue::new(&self.channel, size, quirks::can_drop_locks(&self.port));
             self.completions
                 .push(queue.map_err(|error| pinning_failure("create a completion queue", error))?);
             self.room.push((size, size - shared));
@@ -191,7 +196,7 @@ impl Rail {
     pub fn smallest_shape(&self, inline: usize) -> io::Result<Shape> {
         Ok(Shape {
             domain: self.domain.clone(),
-            completions: CompletionQueue::new(&self.channel, 2)?,
+            completions: CompletionQueue::new(&self.channel, 2, false)?,
             shared: None,
             sends: 1,
             receives: 1,

@@ -28,6 +28,8 @@ const COMPLETIONS: u64 = 0;
 const SERVICE: u64 = 1;
 
 /// The fields are dropped in order, so queue pairs go before the memory that they use.
+///
+/// Its queues [may have no locks](super::quirks::can_drop_locks), so on a card none may be lent to another thread.
 pub struct Verbs {
     pub links: Links,
     pub fabric: Fabric,

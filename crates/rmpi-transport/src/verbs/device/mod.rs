@@ -5,6 +5,7 @@
 
 mod cm;
 mod completions;
+mod domain;
 mod doorbell;
 mod mappings;
 mod memory;
@@ -14,12 +15,11 @@ mod watcher;
 use std::io;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
 use bytemuck::Zeroable;
 pub use cm::{CmChannel, CmEvent, CmId, ReadDepths};
 pub use completions::{CompletionChannel, CompletionQueue};
+pub use domain::Domain;
 pub use doorbell::{Doorbell, MAX_INLINE, Operation, Request, Source};
 pub use memory::{Pinned, Registration, RemoteAddress, Use, pinning_failure, raise_memlock_limit};
 pub use queue_pair::{Endpoint, PathOptions, QueuePair, ReceiveQueue, Retries, Shape, SharedQueue};
@@ -91,6 +91,21 @@ impl Context {
     fn ops(&self) -> &ibv_context_ops {
         // SAFETY: the table does not change once the context is open.
         unsafe { &(*self.raw.get()).ops }
+    }
+
+    /// `None` if libibverbs is too old to have all that we declare of it.
+    fn newer_ops(&self) -> Option<*const verbs_context> {
+        let offset = std::mem::offset_of!(verbs_context, context);
+        let table = self
+            .raw
+            .get()
+            .wrapping_byte_sub(offset)
+            .cast::<verbs_context>();
+        // SAFETY: the context is open, and one that is marked so has `sz` before it.
+        let is_whole = unsafe {
+            (*self.raw.get()).abi_compat == usize::MAX && (*table).sz >= size_of::<verbs_context>()
+        };
+        is_whole.then_some(table)
     }
 
     pub fn name(&self) -> String {
@@ -198,42 +213,5 @@ impl Drop for Context {
             // SAFETY: whatever was made from the context held it alive, and so is gone.
             unsafe { (self.library.ibv_close_device)(self.raw.get()) };
         }
-    }
-}
-
-/// A protection domain: the queue pairs in it reach the memory registered in it, and no other.
-pub struct Domain {
-    raw: Handle<ibv_pd>,
-    pub context: Arc<Context>,
-    /// Set where message buffers ask for relaxed ordering.
-    register_relaxed: Option<RegisterAt>,
-    /// How many registrations were ever made, and what the live ones add up to.
-    pub registrations: AtomicUsize,
-    pub pinned_bytes: AtomicUsize,
-}
-
-impl Domain {
-    pub fn new(context: Arc<Context>, may_relax: bool) -> io::Result<Arc<Domain>> {
-        rustix::io::ioctl_fionbio(context.event_fd(), true)?;
-        // SAFETY: the context is open.
-        let raw = created(unsafe { (context.library.ibv_alloc_pd)(context.raw.get()) })?;
-        Ok(Arc::new(Domain {
-            raw,
-            register_relaxed: context.library.register_at().filter(|_| may_relax),
-            context,
-            registrations: 0.into(),
-            pinned_bytes: 0.into(),
-        }))
-    }
-
-    fn library(&self) -> &'static Ibverbs {
-        self.context.library
-    }
-}
-
-impl Drop for Domain {
-    fn drop(&mut self) {
-        // SAFETY: whatever was made in the domain held it alive, and so is gone.
-        unsafe { (self.library().ibv_dealloc_pd)(self.raw.get()) };
     }
 }

@@ -91,10 +91,10 @@ impl QueuePair {
         // SAFETY: the pair keeps everything that `wanted` points to alive, and its connection too.
         unsafe {
             let raw = created(match &connection {
-                None => (domain.library().ibv_create_qp)(domain.raw.get(), &mut wanted),
+                None => (domain.library().ibv_create_qp)(domain.for_queues(), &mut wanted),
                 Some(id) => {
                     let create = id.library().rdma_create_qp;
-                    status(create(id.raw.get(), domain.raw.get(), &mut wanted))?;
+                    status(create(id.raw.get(), domain.for_queues(), &mut wanted))?;
                     (*id.raw.get()).qp
                 }
             })?;
@@ -244,8 +244,9 @@ impl SharedQueue {
             attr,
         };
         // SAFETY: the domain is live.
-        let raw =
-            created(unsafe { (domain.library().ibv_create_srq)(domain.raw.get(), &mut wanted) })?;
+        let raw = created(unsafe {
+            (domain.library().ibv_create_srq)(domain.for_queues(), &mut wanted)
+        })?;
         Ok(Arc::new(Self {
             raw,
             post,

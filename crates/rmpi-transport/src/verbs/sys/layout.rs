@@ -39,7 +39,12 @@ macro_rules! same_values {
 fn fields_lie_where_the_headers_put_them() {
     same_offsets! {
         ibv_device { transport_type, name, ibdev_path }
-        ibv_context { device, ops, async_fd }
+        ibv_context { device, ops, async_fd, abi_compat }
+        ibv_parent_domain_init_attr { pd, td, comp_mask }
+        ibv_cq_init_attr_ex { cqe, channel, wc_flags, comp_mask, flags }
+        ibv_cq_ex {
+            status, wr_id, start_poll, next_poll, end_poll, read_vendor_err, read_byte_len, read_qp_num
+        }
         ibv_context_ops { poll_cq, req_notify_cq, post_srq_recv, post_send, post_recv }
         ibv_device_attr {
             max_mr_size, vendor_id, max_qp, max_qp_wr, max_cqe, max_mr, max_qp_rd_atom, max_qp_init_rd_atom,
@@ -88,9 +93,34 @@ fn fields_lie_where_the_headers_put_them() {
 }
 
 #[test]
+fn newer_functions_lie_as_far_before_the_context_as_the_headers_put_them() {
+    macro_rules! distances {
+        ($table:ty) => {
+            [
+                offset_of!($table, alloc_parent_domain),
+                offset_of!($table, dealloc_td),
+                offset_of!($table, alloc_td),
+                offset_of!($table, create_cq_ex),
+                offset_of!($table, sz),
+                offset_of!($table, context),
+            ]
+            .map(|offset| size_of::<$table>() - offset)
+        };
+    }
+    assert_eq!(
+        distances!(ours::verbs_context),
+        distances!(theirs::verbs_context)
+    );
+}
+
+#[test]
 fn what_we_allocate_has_the_size_that_the_library_expects() {
     same_sizes!(
         ibv_context_ops,
+        ibv_td_init_attr,
+        ibv_parent_domain_init_attr,
+        ibv_cq_init_attr_ex,
+        ibv_poll_cq_attr,
         ibv_device_attr,
         ibv_gid,
         ibv_async_event,
@@ -117,6 +147,9 @@ fn constants_have_the_values_of_the_headers() {
             IBV_ACCESS_LOCAL_WRITE, IBV_ACCESS_REMOTE_WRITE, IBV_ACCESS_REMOTE_READ,
             IBV_ACCESS_RELAXED_ORDERING
         }
+        ibv_create_cq_wc_flags.0 { IBV_WC_EX_WITH_BYTE_LEN, IBV_WC_EX_WITH_QP_NUM }
+        ibv_cq_init_attr_mask.0 { IBV_CQ_INIT_ATTR_MASK_FLAGS }
+        ibv_create_cq_attr_flags.0 { IBV_CREATE_CQ_ATTR_SINGLE_THREADED }
         ibv_qp_type { IBV_QPT_RC }
         ibv_qp_state { IBV_QPS_RESET, IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS, IBV_QPS_ERR }
         ibv_qp_attr_mask.0 {

@@ -186,7 +186,8 @@ pub fn created<T>(returned: *mut T) -> io::Result<Handle<T>> {
 /// An object of the libraries, which may be used from any thread.
 pub struct Handle<T>(NonNull<T>);
 
-// SAFETY: libibverbs and librdmacm lock their objects themselves.
+// SAFETY: libibverbs and librdmacm lock their objects themselves, but for the queues that we ask them
+// not to. Those may move between threads, and only the holder of `&mut Verbs` can reach them.
 unsafe impl<T> Send for Handle<T> {}
 // SAFETY: as above.
 unsafe impl<T> Sync for Handle<T> {}

@@ -21,6 +21,11 @@ pub const IBV_ACCESS_REMOTE_WRITE: u32 = 2;
 pub const IBV_ACCESS_REMOTE_READ: u32 = 4;
 pub const IBV_ACCESS_RELAXED_ORDERING: u32 = 1 << 20;
 
+pub const IBV_WC_EX_WITH_BYTE_LEN: u64 = 1;
+pub const IBV_WC_EX_WITH_QP_NUM: u64 = 4;
+pub const IBV_CQ_INIT_ATTR_MASK_FLAGS: u32 = 1;
+pub const IBV_CREATE_CQ_ATTR_SINGLE_THREADED: u32 = 1;
+
 pub const IBV_QPT_RC: u32 = 2;
 pub const IBV_QPS_RESET: u32 = 0;
 pub const IBV_QPS_INIT: u32 = 1;
@@ -115,6 +120,47 @@ pub struct ibv_context {
     pub ops: ibv_context_ops,
     pub cmd_fd: c_int,
     pub async_fd: c_int,
+    pub num_comp_vectors: c_int,
+    pub mutex: libc::pthread_mutex_t,
+    /// All ones where the context is the end of a [`verbs_context`].
+    pub abi_compat: usize,
+}
+
+pub type Create<Wanted, Object> =
+    unsafe extern "C" fn(*mut ibv_context, *mut Wanted) -> *mut Object;
+
+/// The provider's newer functions. It has grown at its start, so only the last `sz` bytes exist.
+#[repr(C)]
+pub struct verbs_context {
+    pub alloc_parent_domain: Option<Create<ibv_parent_domain_init_attr, ibv_pd>>,
+    pub dealloc_td: Option<unsafe extern "C" fn(*mut ibv_td) -> c_int>,
+    pub alloc_td: Option<Create<ibv_td_init_attr, ibv_td>>,
+    pub before_create_cq_ex: [usize; 8],
+    pub create_cq_ex: Option<Create<ibv_cq_init_attr_ex, ibv_cq_ex>>,
+    pub before_sz: [usize; 13],
+    pub sz: usize,
+    pub context: ibv_context,
+}
+
+pub type ReadField = unsafe extern "C" fn(*mut ibv_cq_ex) -> u32;
+
+/// It is an [`ibv_cq`] too. A poll leaves one completion at a time in it.
+#[repr(C)]
+pub struct ibv_cq_ex {
+    pub before_mutex: [u64; 4],
+    pub mutex: libc::pthread_mutex_t,
+    pub cond: libc::pthread_cond_t,
+    pub before_status: [u32; 3],
+    pub status: u32,
+    pub wr_id: u64,
+    pub start_poll: unsafe extern "C" fn(*mut ibv_cq_ex, *mut ibv_poll_cq_attr) -> c_int,
+    pub next_poll: unsafe extern "C" fn(*mut ibv_cq_ex) -> c_int,
+    pub end_poll: unsafe extern "C" fn(*mut ibv_cq_ex),
+    pub read_opcode: usize,
+    pub read_vendor_err: ReadField,
+    pub read_byte_len: ReadField,
+    pub read_imm_data: usize,
+    pub read_qp_num: ReadField,
 }
 
 structures! {
@@ -140,12 +186,20 @@ structures! {
     ibv_gid { raw: [u8; 16] }
     ibv_async_event { element: usize, event_type: u32 }
     ibv_pd { context: *mut ibv_context }
+    ibv_td { context: *mut ibv_context }
+    ibv_td_init_attr { comp_mask: u32 }
+    ibv_parent_domain_init_attr { pd: *mut ibv_pd, td: *mut ibv_td, comp_mask: u32, allocator: [usize; 3] }
     ibv_mr {
         context: *mut ibv_context, pd: *mut ibv_pd, addr: *mut c_void, length: usize,
         handle: u32, lkey: u32, rkey: u32,
     }
     ibv_comp_channel { context: *mut ibv_context, fd: c_int }
     ibv_cq { context: *mut ibv_context }
+    ibv_cq_init_attr_ex {
+        cqe: u32, cq_context: *mut c_void, channel: *mut ibv_comp_channel, comp_vector: u32,
+        wc_flags: u64, comp_mask: u32, flags: u32, parent_domain: *mut ibv_pd,
+    }
+    ibv_poll_cq_attr { comp_mask: u32 }
     ibv_wc {
         wr_id: u64, status: u32, opcode: u32, vendor_err: u32, byte_len: u32, imm_data: u32,
         qp_num: u32, datagram_fields: [u32; 4],

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::cluster::{Cluster, open};
+use super::newer_ops::{Lack, NewerOps};
 use super::stand_in::world;
 use crate::verbs::sys::{IBV_ACCESS_REMOTE_READ, IBV_ACCESS_REMOTE_WRITE};
 use crate::{Peer, Transport};
@@ -16,6 +17,39 @@ fn an_unknown_bnxt_re_library_sends_nothing_inline_unless_told_to() {
         assert_eq!(cluster.ranks[0].count("inline_requests") != 0, is_inline);
         let route = cluster.ranks[0].verbs.route(Peer(1)).unwrap();
         assert_eq!(route.contains("no inline sends"), !is_inline, "{route}");
+    }
+}
+
+#[test]
+fn locks_are_dropped_as_far_as_a_mellanox_provider_allows() {
+    for (device, lack, unlocks_pairs, unlocks_polls) in [
+        ("mlnx0", None, true, true),
+        ("mlnx0", Some(Lack::ThreadDomain), false, true),
+        ("mlnx0", Some(Lack::ParentDomain), false, true),
+        ("mlnx0", Some(Lack::ExtendedQueue), true, false),
+        ("mlnx0", Some(Lack::WholeTable), false, false),
+        ("mlnx0", Some(Lack::Table), false, false),
+        ("card0", None, false, false),
+    ] {
+        world(|it| {
+            it.newer_ops = NewerOps {
+                lack,
+                ..NewerOps::default()
+            }
+        });
+        let queues = ("verbs_receive_queues", "P,128,128:S,1024,64");
+        let mut cluster = Cluster::new(2, &[("verbs_if_include", device), queues]);
+        // A poll then finds more completions than it has room for.
+        cluster.ranks[0].queue(1, (0..400).map(|it| it % 2 * 500));
+        cluster.deliver();
+        let found = world(|it| (Vec::from_iter(it.pairs_unlocked()), it.newer_ops.polls != 0));
+        assert_eq!(
+            found,
+            (vec![unlocks_pairs; 4], unlocks_polls),
+            "{device}, {lack:?}"
+        );
+        drop(cluster);
+        assert_eq!(world(|it| it.newer_ops.thread_domains), 0);
     }
 }
 

@@ -112,8 +112,11 @@ fn no_frame_is_lost_or_repeated_when_queue_pairs_fail() {
         "P,128,2,1:P,8192,1",
         "S,128,64:S,8192,16",
     ];
+    let mut ring_writes = 0;
     for seed in 0..30 {
-        let mut cluster = Cluster::new(2, &[("verbs_receive_queues", queues[seed as usize % 3])]);
+        let device = ("verbs_if_include", ["card0", "mlnx0"][seed as usize / 15]);
+        let queues = ("verbs_receive_queues", queues[seed as usize % 3]);
+        let mut cluster = Cluster::new(2, &[device, queues]);
         cluster.ping_pong(1, 8);
         cluster.disorder(seed);
         (cluster.breakage, cluster.sleepiness) = (10, 20 * (seed as u8 % 2));
@@ -125,7 +128,9 @@ fn no_frame_is_lost_or_repeated_when_queue_pairs_fail() {
         }
         cluster.deliver();
         assert!(!cluster.ranks[0].driver.sessions.repairs().is_empty());
+        ring_writes += cluster.ranks[0].count("ring_writes");
     }
+    assert!(ring_writes > 1000, "{ring_writes}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod cost;
 mod devices;
 mod frames;
 mod links;
+mod newer_ops;
 mod remote_memory;
 mod stand_in;
 mod timeouts;

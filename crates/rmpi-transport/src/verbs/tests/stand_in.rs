@@ -15,11 +15,12 @@ use std::ptr::null_mut;
 use bytemuck::Zeroable;
 use rustix::event::{EventfdFlags, eventfd};
 
+use super::newer_ops::{self, NewerOps};
 use crate::verbs::sys::*;
 
 /// "plain" has no shared receive queues and sends nothing inline. "short" grants less than is asked.
-/// "bcom0" is Broadcom's.
-const DEVICES: [&str; 5] = ["card0", "card1", "plain", "short", "bcom0"];
+/// "bcom0" is Broadcom's, and "mlnx0" Mellanox's.
+const DEVICES: [&str; 6] = ["card0", "card1", "plain", "short", "bcom0", "mlnx0"];
 
 const PARTITIONS: [u16; 5] = [0x7fff, 0, 0x8005, 0x0006, 0xffff];
 
@@ -81,6 +82,7 @@ pub struct World {
     pub ignores_limits: bool,
     /// Where the devices' sysfs folders are.
     pub sysfs: std::path::PathBuf,
+    pub newer_ops: NewerOps,
     next_number: u32,
     memory: BTreeMap<u32, Memory>,
     pairs: BTreeMap<u32, Pair>,
@@ -99,7 +101,7 @@ pub fn world<T>(act: impl FnOnce(&mut World) -> T) -> T {
 }
 
 /// The stand-in's objects are never freed.
-fn leak<T>(object: T) -> *mut T {
+pub fn leak<T>(object: T) -> *mut T {
     Box::into_raw(Box::new(object))
 }
 
@@ -171,6 +173,11 @@ impl World {
         pairs.map(send_queue).sum::<usize>() + queues.values().sum::<usize>()
     }
 
+    /// Whether each queue pair is in a thread domain.
+    pub fn pairs_unlocked(&self) -> impl Iterator<Item = bool> {
+        (self.pairs.values()).map(|it| self.newer_ops.parents.contains_key(&it.raw.pd.addr()))
+    }
+
     /// The access flags of every registration.
     pub fn accesses(&self) -> impl Iterator<Item = u32> {
         self.memory.values().map(|it| it.access)
@@ -195,7 +202,8 @@ impl World {
     fn checked(&self, pair: u32, address: u64, len: u32, key: u32, access: u32) -> *mut u8 {
         let memory = self.memory.get(&key).expect("the key is not registered");
         assert!(!memory.is_stale, "a stale registration was used");
-        let domain = self.pairs[&pair].raw.pd.addr();
+        let made_in = self.pairs[&pair].raw.pd.addr();
+        let domain = *self.newer_ops.parents.get(&made_in).unwrap_or(&made_in);
         assert_eq!(memory.domain, domain, "the key is another port's");
         assert_eq!(memory.access & access, access, "the access is not allowed");
         assert!(memory.range.start <= address && address + u64::from(len) <= memory.range.end);
@@ -367,7 +375,22 @@ unsafe extern "C" fn hot_post_receive<Queue>(
     0
 }
 
-unsafe extern "C" fn hot_poll(raw: *mut ibv_cq, most: c_int, into: *mut ibv_wc) -> c_int {
+pub unsafe fn add_completions<T>(
+    raw: *mut T,
+    capacity: usize,
+    channel: *mut ibv_comp_channel,
+) -> *mut T {
+    let queue = Completions {
+        entries: VecDeque::new(),
+        capacity,
+        channel: (*channel).fd,
+        is_armed: false,
+    };
+    world(|world| world.completions.insert(raw.addr(), queue));
+    raw
+}
+
+pub unsafe extern "C" fn hot_poll(raw: *mut ibv_cq, most: c_int, into: *mut ibv_wc) -> c_int {
     world(|world| {
         let entries = &mut world.completions.get_mut(&raw.addr()).unwrap().entries;
         let found = entries.len().min(most as usize);
@@ -394,7 +417,7 @@ macro_rules! library {
 library! {
     fn ibv_get_device_list(count: *mut c_int) -> *mut *mut ibv_device {
         *count = DEVICES.len() as c_int;
-        leak([0, 1, 2, 3, 4].map(|index| {
+        leak([0, 1, 2, 3, 4, 5].map(|index| {
             let mut device = ibv_device { ops: [index; 2], ..Zeroable::zeroed() };
             device.name[..5].copy_from_slice(bytemuck::cast_slice(DEVICES[index].as_bytes()));
             let folder = world(|world| world.sysfs.join(DEVICES[index]));
@@ -417,12 +440,13 @@ library! {
             post_recv: hot_post_receive,
             after_post_recv: [0; 5],
         };
-        leak(ibv_context { device, ops, cmd_fd: -1, async_fd: new_fd() })
+        let mutex = libc::PTHREAD_MUTEX_INITIALIZER;
+        newer_ops::extend(ibv_context { device, ops, cmd_fd: -1, async_fd: new_fd(), num_comp_vectors: 1, mutex, abi_compat: 0 })
     }
     fn ibv_close_device(context: *mut ibv_context) -> c_int { libc::close((*context).async_fd) }
     fn ibv_query_device(context: *mut ibv_context, limits: *mut ibv_device_attr) -> c_int {
         *limits = ibv_device_attr {
-            vendor_id: if name(context) == "bcom0" { 0x14e4 } else { 0 },
+            vendor_id: match name(context) { "bcom0" => 0x14e4, "mlnx0" => 0x02c9, _ => 0 },
             max_qp: world(|world| world.most_pairs).unwrap_or(1 << 18) as c_int,
             max_qp_wr: 4096, max_cqe: 16384, max_qp_rd_atom: 16, max_qp_init_rd_atom: 16,
             max_srq: (name(context) != "plain").into(), max_srq_wr: 4096, phys_port_cnt: 1,
@@ -451,7 +475,7 @@ library! {
     }
     fn ibv_ack_async_event(_: *mut ibv_async_event) {}
     fn ibv_alloc_pd(context: *mut ibv_context) -> *mut ibv_pd { leak(ibv_pd { context }) }
-    fn ibv_dealloc_pd(_: *mut ibv_pd) -> c_int { 0 }
+    fn ibv_dealloc_pd(pd: *mut ibv_pd) -> c_int { world(|world| world.newer_ops.parents.remove(&pd.addr())); 0 }
     fn ibv_reg_mr(pd: *mut ibv_pd, addr: *mut c_void, length: usize, access: c_int) -> *mut ibv_mr {
         world(|world| {
             if world.largest_registration.is_some_and(|most| length > most) {
@@ -469,10 +493,7 @@ library! {
     fn ibv_create_comp_channel(context: *mut ibv_context) -> *mut ibv_comp_channel { leak(ibv_comp_channel { context, fd: new_fd() }) }
     fn ibv_destroy_comp_channel(channel: *mut ibv_comp_channel) -> c_int { libc::close((*channel).fd) }
     fn ibv_create_cq(context: *mut ibv_context, entries: c_int, _: *mut c_void, channel: *mut ibv_comp_channel, _: c_int) -> *mut ibv_cq {
-        let raw = leak(ibv_cq { context });
-        let queue = Completions { entries: VecDeque::new(), capacity: entries as usize, channel: (*channel).fd, is_armed: false };
-        world(|world| world.completions.insert(raw.addr(), queue));
-        raw
+        add_completions(leak(ibv_cq { context }), entries as usize, channel)
     }
     fn ibv_destroy_cq(_: *mut ibv_cq) -> c_int { 0 }
     fn ibv_get_cq_event(channel: *mut ibv_comp_channel, _: *mut *mut ibv_cq, _: *mut *mut c_void) -> c_int {
@@ -515,6 +536,9 @@ library! {
     }
     fn ibv_modify_qp(raw: *mut ibv_qp, change: *mut ibv_qp_attr, _: c_int) -> c_int {
         world(|world| {
+            if (*change).qp_state == IBV_QPS_ERR && !(*raw).srq.is_null() && name((*raw).context) == "mlnx0" {
+                world.raise((*raw).context, IBV_EVENT_QP_LAST_WQE_REACHED, raw.expose_provenance());
+            }
             let pair = world.pairs.get_mut(&(*raw).qp_num).unwrap();
             match (*change).qp_state {
                 IBV_QPS_ERR | IBV_QPS_RESET => pair.is_broken = true,
