@@ -24,6 +24,11 @@ prints '?2,0?<stdout>: child in /run with hi there' \
 prints 'the last word is 7' rmpirun --host h1:2 -n 1 ./trial last-words 1
 prints 'the last word is 7' rmpirun --host h1,h2 -n 1 ./trial last-words 1
 prints 'the last word is 7' rmpirun --host h1,h2 -n 1 --mca btl tcp,self ./trial last-words 1
+for btl in tcp openib; do
+  prints '2 processes, 1 on the first host,2 processes, 2 on the first host' \
+    rmpirun -q --host h1:2,h2 -n 1 --mca btl $btl,self ./trial in-turn host=h1 host=h2
+  prints '3 processes, 2 on the first host' rmpirun --host h1:2,h2 -n 2 --mca btl $btl,self ./trial together 1
+done
 nothing_is_left "spawns"
 
 echo "a spawn that cannot work says why"

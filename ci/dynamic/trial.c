@@ -165,7 +165,7 @@ static void hear_last_words(MPI_Comm child) {
 
 static void as_child(MPI_Comm parent) {
   int word;
-  if (is("together")) work_together(parent, 1);
+  if (is("together") || is("in-turn")) work_together(parent, 1);
   if (is("rounds")) one_round(parent, 1);
   if (is("last-words")) {
     static int words[1 << 21] = {[(1 << 21) - 1] = 7};
@@ -209,6 +209,8 @@ static void as_parent(void) {
     other = spawn(1000, (char *[]){"soft=1:1000", NULL});
     MPI_Comm_remote_size(other, &word);
     if (rank == 0) printf("a soft spawn got %d\n", word);
+  } else if (is("in-turn")) {
+    for (char **pair = words + 2; *pair; pair++) work_together(spawn(1, (char *[]){*pair, NULL}), 0);
   } else if (is("rounds")) {
     spawn_rounds(atoi(words[2]));
   } else {

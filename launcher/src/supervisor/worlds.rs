@@ -86,7 +86,7 @@ impl Supervisor {
                 first,
                 size: growth::universe_size(request, &self.hosts.capacities)
                     .max(ranks.len() as u32),
-                has_other_hosts: number > 1 && request.hosts.len() > 1,
+                has_other_hosts: request.hosts.len() > 1,
                 ..recipe.universe
             },
             programs: recipe.programs,
