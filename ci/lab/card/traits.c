@@ -151,12 +151,12 @@ static void shared_queue_warns_and_drains(struct ibv_mr *target, int first_limit
   REQUIRE(!system("card show | grep -q lost=2") == (is("mlx5") && !drains));
 }
 
-static void *poll_for_ever(void *cq) {
+static _Noreturn void *poll_for_ever(void *cq) {
   for (;;)
     if (!ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0})) ibv_end_poll(cq);
 }
 
-static void *post_for_ever(void *qp) {
+static _Noreturn void *post_for_ever(void *qp) {
   for (;;) ibv_post_send(qp, &(struct ibv_send_wr){0}, &(struct ibv_send_wr *){NULL});
 }
 
@@ -173,7 +173,7 @@ static void some_locks_can_be_dropped(void) {
   struct ibv_cq_init_attr_ex wanted = {1, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED};
   struct ibv_cq_ex *cq = ibv_create_cq_ex(context, &wanted);
   struct ibv_td *td = ibv_alloc_td(context, &(struct ibv_td_init_attr){0});
-  REQUIRE(!cq == is("bnxt_re") && !td == !is("mlx5"));
+  REQUIRE((cq == NULL) == is("bnxt_re") && (td != NULL) == is("mlx5"));
   if (is("mlx4") || is("mlx5")) REQUIRE(ends_two_threads(poll_for_ever, cq));
   if (!td) return;
   struct ibv_pd *parent = ibv_alloc_parent_domain(context, &(struct ibv_parent_domain_init_attr){pd, td});
