@@ -100,13 +100,16 @@ impl std::fmt::Debug for Secret {
 
 /// Draws the identifier and the secret of a new job.
 pub fn new_identity() -> Result<(u64, Secret)> {
-    let (mut id, mut secret) = ([0; 8], [0; 32]);
-    for bytes in [&mut id[..], &mut secret[..]] {
-        // The kernel fills a request of up to 256 bytes whole.
-        rustix::rand::getrandom(bytes, rustix::rand::GetRandomFlags::empty())
-            .map_err(JobError::Random)?;
-    }
-    Ok((u64::from_le_bytes(id), Secret(secret)))
+    Ok((u64::from_le_bytes(random_bytes()?), Secret(random_bytes()?)))
+}
+
+/// Bytes that are fit for a key.
+pub fn random_bytes<const N: usize>() -> Result<[u8; N]> {
+    const { assert!(N <= 256, "the kernel may fill a longer request in part") };
+    let mut bytes = [0; N];
+    rustix::rand::getrandom(&mut bytes[..], rustix::rand::GetRandomFlags::empty())
+        .map_err(JobError::Random)?;
+    Ok(bytes)
 }
 
 /// A stream socket that does not block.

@@ -104,6 +104,11 @@ pub fn working_directory() -> std::io::Result<PathBuf> {
     Ok(logical.map(PathBuf::from).filter(is_it).unwrap_or(physical))
 }
 
+/// What this process passes on to a launcher or to children. They form a job, whatever made it one by itself.
+pub fn environment() -> impl Iterator<Item = (OsString, OsString)> {
+    std::env::vars_os().filter(|(name, _)| name != "RMPI_SINGLETON")
+}
+
 /// Equal in the processes that can meet at an abstract socket: those of one user, kernel and
 /// network namespace.
 pub fn this_machine() -> u64 {

@@ -91,9 +91,14 @@ impl Table {
     }
 }
 
+struct Keys {
+    private: [u8; 32],
+    public: [u8; 32],
+}
+
 pub struct Guests {
     job: &'static Job,
-    private_key: OnceLock<[u8; 32]>,
+    keys: OnceLock<Keys>,
     table: Mutex<Table>,
     have_come: AtomicBool,
     had_outsiders: AtomicBool,
@@ -103,7 +108,7 @@ impl Guests {
     pub(crate) fn new(job: &'static Job) -> Guests {
         Guests {
             job,
-            private_key: OnceLock::new(),
+            keys: OnceLock::new(),
             table: Mutex::default(),
             have_come: false.into(),
             had_outsiders: false.into(),
@@ -149,9 +154,12 @@ impl Guests {
     }
 
     pub(crate) fn public_key(&self) -> Result<[u8; 32], String> {
-        let (_, drawn) = control::new_identity().map_err(|error| error.to_string())?;
-        let private_key = self.private_key.get_or_init(|| drawn.0);
-        Ok(MontgomeryPoint::mul_base_clamped(*private_key).0)
+        if let Some(keys) = self.keys.get() {
+            return Ok(keys.public);
+        }
+        let private = control::random_bytes().map_err(|error| error.to_string())?;
+        let public = MontgomeryPoint::mul_base_clamped(private).0;
+        Ok(self.keys.get_or_init(|| Keys { private, public }).public)
     }
 
     /// Notes which host a rank of this job is on. `None` if it is no rank, or another host claims that.
@@ -355,19 +363,31 @@ impl Guests {
 
     /// What this process proves itself with to a guest, and what that guest calls itself.
     pub(crate) fn pairing(&self, peer: Peer) -> Option<(Identity, Peer)> {
-        let (private_key, me) = (self.private_key.get()?, self.own_name(self.job.rank()));
+        let (private_key, me) = (self.keys.get()?.private, self.own_name(self.job.rank()));
         self.with(peer, |guest| {
             let theirs = MontgomeryPoint(guest.contact.public_key);
-            let derive = || hmac_sha256::Hash::hash(&theirs.mul_clamped(*private_key).0);
+            let derive = || hmac_sha256::Hash::hash(&theirs.mul_clamped(private_key).0);
             let key = guest.pair_key.get_or_insert_with(derive);
             (Identity::new(0, key, me.alias()), guest.at.name.alias())
         })
     }
-}
 
-/// Whether a caller has named itself as a guest would.
-pub(crate) fn is_alias(caller: Peer) -> bool {
-    caller.0 & ALIAS_BIT != 0
+    /// The process that calls itself `claimed`, and whose proof `holds`. That gets what this process
+    /// proves itself with to a guest, or `None` for a rank of the job.
+    pub(crate) fn identify(
+        &self,
+        claimed: Peer,
+        holds: impl Fn(Option<Identity>) -> bool,
+    ) -> Option<Peer> {
+        let suspects = match claimed.0 & ALIAS_BIT {
+            0 => vec![claimed],
+            _ => self.bearers(claimed),
+        };
+        suspects.into_iter().find(|&peer| {
+            let (identity, alias) = self.pairing(peer).unzip();
+            alias.unwrap_or(peer) == claimed && holds(identity)
+        })
+    }
 }
 
 #[cfg(test)]
@@ -390,8 +410,9 @@ mod tests {
         let (as_a, b_alias) = a.pairing(admit(&a, &b)).unwrap();
         let seal = as_a.seal(b_alias, b"hello");
         let a_at_b = admit(&b, &a);
-        assert_eq!(b.bearers(as_a.me()), [a_at_b]);
-        assert!(b.pairing(a_at_b).unwrap().0.is_sealed(b"hello", &seal));
+        let holds = |it: Option<Identity>| it.is_some_and(|it| it.is_sealed(b"hello", &seal));
+        assert_eq!(b.identify(as_a.me(), holds), Some(a_at_b));
+        assert_eq!(b.identify(a_at_b, holds), None);
         let (as_c, _) = c.pairing(admit(&c, &b)).unwrap();
         assert_ne!(as_c.seal(b_alias, b"hello"), seal);
     }

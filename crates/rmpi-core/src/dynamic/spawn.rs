@@ -83,12 +83,10 @@ async fn start(
     counts: &mut [[u32; 2]],
 ) -> Result<Relay> {
     let job = runtime.real_directory()?.job;
-    // The children are a job, whatever made this process one by itself.
-    let variables = std::env::vars_os().filter(|(name, _)| name != "RMPI_SINGLETON");
     let spawn = Spawn {
         commands,
         directory: working_directory()?.into(),
-        environment: (!job.has_own_launcher()).then(|| variables.collect()),
+        environment: (!job.has_own_launcher()).then(|| rmpi_job::dynamic::environment().collect()),
         generation: job.universe().generation + 1,
         verbs_ranks: runtime.verbs_ranks(),
     };

@@ -79,7 +79,7 @@ impl Runtime {
     }
 
     pub(crate) fn is_guest(&self, peer: Peer) -> bool {
-        peer.index() >= self.size()
+        self.guests().is_some_and(|it| it.is_guest(peer))
     }
 
     /// Unlike a [`Peer`], it is the same in every job.
@@ -253,7 +253,7 @@ impl Runtime {
             engine.note_loss(peer, TransportError("its process has ended".into()));
         }
         drop(engine);
-        if let Some(job) = self.job.filter(|_| ends_this_job) {
+        if let Some(job) = self.job().filter(|_| ends_this_job) {
             job.tell_launcher(&RankMessage::EndWithOtherJob);
         }
     }

@@ -25,7 +25,7 @@ impl Runtime {
 
     /// A new runtime in place of this one, which has finalized. Every rank must call it.
     pub fn restart(&self) -> Result<&'static Self> {
-        let job = self.job.expect("a simulated rank starts only once");
+        let job = self.job().expect("a simulated rank starts only once");
         job.rejoin()?;
         Self::start_in(job)
     }
@@ -52,7 +52,6 @@ impl Runtime {
         job.fence()?;
         let runtime = Self {
             long_waits: LongWaits::of(directory),
-            job: Some(job),
             directory: Some(directory),
             opener: Some(Mutex::new(opener)),
             cpu,
@@ -94,7 +93,6 @@ impl Runtime {
             me,
             hosts,
             settings,
-            job: None,
             directory: None,
             opener: None,
             tasks: Default::default(),
@@ -120,7 +118,7 @@ impl Runtime {
         self.drain();
         // The fence would hold up a look-up of the service thread's, which peers may still need.
         self.wait_until(|| self.engine().links.look_ups == 0);
-        let met = self.job.map(|job| {
+        let met = self.job().map(|job| {
             // Sends that nobody waited for may still be asked for their payload.
             self.hand_over();
             job.fence()
@@ -138,7 +136,7 @@ impl Runtime {
         self.report_links();
         self.close();
         met.transpose()?;
-        Ok(self.job.map_or(Ok(()), Job::finalize)?)
+        Ok(self.job().map_or(Ok(()), Job::finalize)?)
     }
 
     fn close(&self) {
@@ -157,7 +155,7 @@ impl Runtime {
         if allowed {
             self.drain();
         }
-        self.job.inspect(|job| job.allow_exit(allowed));
+        self.job().inspect(|job| job.allow_exit(allowed));
     }
 
     /// Frees what a simulated rank holds. Nothing of it may be used afterwards.
@@ -174,7 +172,7 @@ impl Runtime {
     /// Ends the whole job.
     pub fn abort(&self, status: i32, reason: &str) -> ! {
         let me = self.me;
-        match self.job {
+        match self.job() {
             Some(job) => job.abort(status, reason),
             None => panic!("simulated {me} aborted with status {status}: {reason}"),
         }
@@ -187,7 +185,7 @@ impl Runtime {
     }
 
     fn report_links(&self) {
-        let Some(job) = self.job else {
+        let Some(job) = self.job() else {
             return;
         };
         let frames = self.engine().protocol.frames;

@@ -48,8 +48,7 @@ pub struct Runtime {
     me: Peer,
     hosts: Arc<[u32]>,
     settings: Settings,
-    /// These three are `None` in a simulation.
-    job: Option<&'static Job>,
+    /// These two are `None` in a simulation.
     directory: Option<&'static Directory>,
     opener: Option<Mutex<Opener>>,
     tasks: Tasks,
@@ -101,7 +100,7 @@ impl Runtime {
     /// `None` in a simulation.
     #[inline]
     pub fn job(&self) -> Option<&'static Job> {
-        self.job
+        self.directory.map(|it| it.job)
     }
 
     pub(crate) fn directory(&self) -> Option<&'static Directory> {

@@ -124,7 +124,7 @@ impl ServiceThread {
 
     fn serve(&self) {
         let (runtime, wakeup) = (self.runtime, &self.wakeup);
-        let control = runtime.job.and_then(|job| job.control());
+        let control = runtime.job().and_then(|job| job.control());
         let mut rest = Rest::default();
         let (mut turns_seen, mut last_activity) = (0, Instant::now());
         let mut losses_due: Option<Instant> = None;

@@ -7,7 +7,7 @@ struct EndJobOnUnwind<'a>(&'a Runtime);
 impl Drop for EndJobOnUnwind<'_> {
     fn drop(&mut self) {
         // A simulation reports a rank's panic itself, with the seed.
-        if self.0.job.is_some() {
+        if self.0.job().is_some() {
             let reason = "a panic inside a call, as from a waker or a destructor that the call ran, \
                           would have freed buffers that are in use";
             self.0.abort(Runtime::PANIC_STATUS, reason);

@@ -51,25 +51,33 @@ impl Job {
         Ok(Job::new(
             0,
             welcome,
+            None,
             Store::Alone(Default::default()),
             settings,
         ))
     }
 
-    fn new(rank: u32, welcome: Welcome, store: Store, settings: Settings) -> Job {
+    /// Only a launcher that takes questions tells of a `universe`.
+    fn new(
+        rank: u32,
+        welcome: Welcome,
+        universe: Option<Universe>,
+        store: Store,
+        settings: Settings,
+    ) -> Job {
         let ranks = welcome.hosts.len() as u32;
-        let cpus = rustix::thread::sched_getaffinity(None).map_or(1, |it| it.count());
-        let universe = Universe {
+        let cpus = || rustix::thread::sched_getaffinity(None).map_or(1, |it| it.count());
+        let by_itself = || Universe {
             launcher: welcome.id,
             job: 1,
-            size: settings.universe_size.unwrap_or(cpus).max(ranks),
+            size: settings.universe_size.unwrap_or_else(cpus).max(ranks),
             host: dynamic::this_machine(),
             ..Universe::default()
         };
         Job {
             rank,
-            universe,
-            takes_questions: false,
+            universe: universe.unwrap_or_else(by_itself),
+            takes_questions: universe.is_some(),
             helper: Default::default(),
             app_number: 0,
             id: welcome.id,
@@ -107,14 +115,11 @@ impl Job {
                 (agree_on_welcome(&store, rank, size, hosts)?, None)
             }
         };
-        let job = Job::new(rank, welcome, store, settings);
         Ok(Job {
             app_number,
             control,
             launcher,
-            takes_questions: universe.is_some(),
-            universe: universe.unwrap_or(job.universe),
-            ..job
+            ..Job::new(rank, welcome, universe, store, settings)
         })
     }
 
@@ -127,7 +132,7 @@ impl Job {
         let welcome = agree_on_welcome(&store, rank, size, || hosts_by(NODE_KEY, &store, size))?;
         Ok(Job {
             app_number,
-            ..Job::new(rank, welcome, store, settings)
+            ..Job::new(rank, welcome, None, store, settings)
         })
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::Job;
-use crate::dynamic::{Question, Reply, SERVE_FLAG};
+use crate::dynamic::{Question, Reply, SERVE_FLAG, environment};
 use crate::error::{JobError, Result};
 use crate::{Control, RankMessage, locked};
 
@@ -28,7 +28,7 @@ impl Helper {
         let mut command = Command::new(&program);
         // In a group of its own it is spared a Ctrl-C that this process survives.
         command.arg(SERVE_FLAG).process_group(0);
-        command.env_remove("RMPI_SINGLETON");
+        command.env_clear().envs(environment());
         let process = command.stdin(OwnedFd::from(theirs)).spawn();
         Ok(Helper {
             control: Control::new(ours.into()),

@@ -37,7 +37,7 @@ pub use carrier::{Call, CallEvent, Carrier, Cause, Event, Fault, LinkKey, Path, 
 pub use proof::{Answer, Attachment, Credentials, Greeting};
 pub use stream::{Inbox, Piece, Resend, Start, Stream, after};
 
-use crate::guests::is_alias;
+use crate::auth::Identity;
 use crate::{Guests, Peer, Roster, Sink, TransportError};
 use notices::Notices;
 use peer::Session;
@@ -82,29 +82,25 @@ struct Shared {
 impl Shared {
     /// What this rank proves itself with to `peer`, and what `peer` calls itself.
     fn credentials_for(&self, peer: Peer) -> (Credentials, Peer) {
-        match self.guests.and_then(|it| it.pairing(peer)) {
-            Some((identity, alias)) => (
-                Credentials {
-                    identity,
-                    restarts: 0,
-                },
-                alias,
-            ),
-            None => (self.credentials.clone(), peer),
-        }
+        let (pair, alias) = self.guests.and_then(|it| it.pairing(peer)).unzip();
+        (self.credentials_with(pair), alias.unwrap_or(peer))
+    }
+
+    fn credentials_with(&self, pair: Option<Identity>) -> Credentials {
+        let for_guest = |identity| Credentials {
+            identity,
+            restarts: 0,
+        };
+        pair.map_or_else(|| self.credentials.clone(), for_guest)
     }
 
     /// The caller that a greeting proves to come from.
     fn caller_of(&self, greeting: &Greeting) -> Option<Peer> {
-        let claimed = Peer(greeting.from);
-        let suspects = match self.guests.filter(|_| is_alias(claimed)) {
-            Some(guests) => guests.bearers(claimed),
-            None => vec![claimed],
-        };
-        suspects.into_iter().find(|&peer| {
-            let (credentials, caller) = self.credentials_for(peer);
-            caller == claimed && credentials.believes_greeting(greeting)
-        })
+        let holds = |pair| self.credentials_with(pair).believes_greeting(greeting);
+        match self.guests {
+            Some(guests) => guests.identify(Peer(greeting.from), holds),
+            None => holds(None).then_some(Peer(greeting.from)),
+        }
     }
 
     /// A guest's job may have ended well, and of that no launcher tells.

@@ -16,7 +16,6 @@ use rustix::net::{self, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags, socko
 
 use super::CARD_KEY;
 use crate::auth::{Identity, PROOF_BYTES};
-use crate::guests::is_alias;
 use crate::{Directory, Peer};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -146,18 +145,11 @@ pub fn receive_hello(
     let (statement, seal) = bytes.split_last_chunk().expect("it has room for a seal");
     let [version, claimed, data_capacity, descriptor, inode, _]: [u32; 6] =
         bytemuck::pod_read_unaligned(statement);
-    let suspects = match is_alias(Peer(claimed)) {
-        true => directory.guests.bearers(Peer(claimed)),
-        false => vec![Peer(claimed)],
+    let holds = |pair: Option<Identity>| {
+        received.bytes == bytes.len() && pair.as_ref().unwrap_or(reader).is_sealed(statement, seal)
     };
-    let has_sealed = |&writer: &Peer| {
-        let (reader, writer) = pairing(directory, reader, writer);
-        received.bytes == bytes.len() && writer.0 == claimed && reader.is_sealed(statement, seal)
-    };
-    let from = suspects
-        .into_iter()
-        .find(has_sealed)
-        .ok_or(io::ErrorKind::InvalidData)?;
+    let from =
+        (directory.guests.identify(Peer(claimed), holds)).ok_or(io::ErrorKind::InvalidData)?;
     if received.has_lost_files {
         return Err(Errno::MFILE.into());
     }

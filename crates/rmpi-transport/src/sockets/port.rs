@@ -34,8 +34,7 @@ const PROOF: usize = 32;
 type Key = [u8; 16];
 
 fn random() -> Result<Key, String> {
-    let (_, secret) = control::new_identity().map_err(|error| error.to_string())?;
-    Ok(secret.0.as_chunks().0[0])
+    control::random_bytes().map_err(|error| error.to_string())
 }
 
 /// One socket, with the dialler's nonce, the port's nonce, and what is still to be judged.

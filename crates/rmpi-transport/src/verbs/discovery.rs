@@ -41,6 +41,9 @@ pub struct Port {
     pub network: Network,
     pub state: ibv_port_attr,
     pub limits: ibv_device_attr,
+    /// Each with its index, for direct connections. iWARP has no GID.
+    pub gid: (u8, [u8; 16]),
+    pub partition: (u16, Partition),
     /// Set where RDMA CM listens on the port.
     pub cm_address: Option<IpAddr>,
     /// 0 for the fastest ports. Those of a later tier serve peers that these do not reach.
@@ -72,7 +75,7 @@ impl Port {
     }
 
     /// The index and value of the GID that the user chose, or else of the one that reaches farthest.
-    pub fn gid(&self, settings: &Settings) -> Result<(u8, [u8; 16]), String> {
+    fn find_gid(&self, settings: &Settings) -> Result<(u8, [u8; 16]), String> {
         let entry = |index: u8| Some((index, self.context.gid(self.number, index)?));
         let name = &self.name;
         if let Some(index) = settings.verbs_gid_index {
@@ -99,12 +102,12 @@ impl Port {
     }
 
     /// Fails if the port has no partition or GID that the settings allow.
-    fn check_address(&self, settings: &Settings) -> Result<(), String> {
-        self.partition(settings)?;
-        match self.network {
-            Network::Iwarp => Ok(()),
-            _ => self.gid(settings).map(drop),
+    fn with_address(mut self, settings: &Settings) -> Result<Port, String> {
+        self.partition = self.find_partition(settings)?;
+        if self.network != Network::Iwarp {
+            self.gid = self.find_gid(settings)?;
         }
+        Ok(self)
     }
 
     pub fn lacks_address(&self, kind: &str, settings: &Settings) -> String {
@@ -120,7 +123,7 @@ impl Port {
     }
 
     /// The partition to send in, after its index. Two limited members cannot talk, so a full one is better.
-    pub fn partition(&self, settings: &Settings) -> Result<(u16, Partition), String> {
+    fn find_partition(&self, settings: &Settings) -> Result<(u16, Partition), String> {
         if self.network != Network::InfiniBand {
             return Ok(Default::default());
         }
@@ -182,8 +185,8 @@ pub fn find_ports(library: &'static Ibverbs, settings: &Settings) -> Result<Vec<
             Ok((limits, context)) => {
                 for number in 1..=limits.phys_port_cnt {
                     match examine(&context, number, limits, settings) {
-                        Ok(port) => match port.check_address(settings) {
-                            Ok(()) => ports.push(port),
+                        Ok(port) => match port.with_address(settings) {
+                            Ok(port) => ports.push(port),
                             Err(fault) => faults.push(fault),
                         },
                         Err(fault) => faults.push(format!("{device}:{number} {fault}")),
@@ -265,6 +268,8 @@ fn examine(
             network,
             state,
             limits,
+            gid: Default::default(),
+            partition: Default::default(),
             cm_address: None,
             tier: 0,
             is_near: included.is_empty() && is_near(&context.folder()),

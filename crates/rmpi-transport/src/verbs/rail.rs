@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 
 use rmpi_job::Settings;
-use rmpi_job::settings::Partition;
 
 use super::device::{
     CompletionChannel, CompletionQueue, Domain, Endpoint, MAX_INLINE, PathOptions, Pinned,
@@ -50,8 +49,6 @@ pub struct Rail {
     most_inline: usize,
     pub why_not_inline: Option<String>,
     timeout: u8,
-    gid: [u8; 16],
-    partition: Partition,
     /// A hello, then a byte for reads whose result does not matter.
     scratch: Pinned,
     pub rdma_bytes: u64,
@@ -59,13 +56,7 @@ pub struct Rail {
 
 impl Rail {
     pub fn new(port: Port, plan: &Plan, settings: &Settings) -> io::Result<Rail> {
-        let ((gid_index, gid), (partition_index, partition)) = match port.cm_address {
-            Some(_) => Default::default(),
-            None => (
-                port.gid(settings).map_err(io::Error::other)?,
-                port.partition(settings).map_err(io::Error::other)?,
-            ),
-        };
+        let ((gid_index, _), (partition_index, _)) = (port.gid, port.partition);
         let traffic_class = (settings.verbs_traffic_class).or_else(|| port.traffic_class());
         let why_not_inline =
             quirks::why_not_inline(&port).filter(|_| settings.verbs_max_inline.is_none());
@@ -100,8 +91,6 @@ impl Rail {
             why_not_inline,
             is_soft_roce: port.network == Network::Roce && port.is_software(),
             timeout: settings.verbs_timeout.unwrap_or(TIMEOUT),
-            gid,
-            partition,
             scratch: Pinned::new(&domain, Header::BYTES + 1, Use::Fetched)?,
             rdma_bytes: 0,
             port,
@@ -243,11 +232,11 @@ impl Rail {
     pub fn endpoint(&self, pair: &QueuePair) -> Endpoint {
         let reads = self.read_depths();
         Endpoint {
-            gid: self.gid,
+            gid: self.port.gid.1,
             number: pair.number,
             first_packet: fastrand::u32(..1 << 24),
             mtu: self.port.state.active_mtu as u16,
-            partition: self.partition.0,
+            partition: self.port.partition.1.0,
             lid: self.port.state.lid,
             reads: reads.issued.min(reads.served).into(),
         }
