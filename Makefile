@@ -35,6 +35,7 @@ deb:
 
 docs:
 	$(CARGO) run -q -p rmpirun -- --print settings >docs/settings.md
+	$(CARGO) run -q -p rmpirun -- --print flags >docs/flags.md
 	$(CARGO) run -q -p rmpi-c-table -- coverage >docs/coverage.md
 
 race:

@@ -25,6 +25,11 @@ prints "$four" allocate -N2 --ntasks-per-node=2 rmpirun ./trial ring
 fails 1 'have 2 slots.*Slurm allocation' allocate -N2 -n2 rmpirun -n 3 true
 fails 3 'rank 1 on n2 exited with status 3' allocate -N2 -n2 rmpirun sh -c 'exit $((PMI_RANK * 3))'
 
+echo "options for the job's tasks do not shape our steps, and a step may have fewer nodes than its job"
+prints '0 n1 1,1 n2 1' allocate -N2 -n2 env SLURM_GPUS_PER_TASK=1 SLURM_GPUS=2 SLURM_CPUS_PER_GPU=9 SRUN_CPUS_PER_TASK=9 \
+  rmpirun sh -c "$where"' $SLURM_GPUS_PER_TASK'
+prints '0 n2,1 n2' allocate -N2 -n4 srun -N1 -n1 -w n2 rmpirun -n 2 sh -c "$where"
+
 echo "input and output pass through srun exactly"
 head -c 3000000 /dev/urandom >input
 allocate -N2 -n2 sh -c 'rmpirun --stdin 1 cat <input >output'

@@ -1,4 +1,4 @@
-"""Moving the running script into the lab of ci/lab, onto the first of two hosts."""
+"""Moving the running script into the lab of ci/lab, onto the first of its hosts."""
 
 import os
 import shlex
@@ -12,7 +12,7 @@ LAB = Path(__file__).resolve().parents[1] / "lab"
 HOSTS = "h1,h2"
 
 
-def enter(card: bool, other_libibverbs: Sequence[Path] = (), arguments: Sequence[str] = ()) -> None:
+def enter(card: bool, other_libibverbs: Sequence[Path] = (), arguments: Sequence[str] = (), hosts: int = 2) -> None:
     """Returns inside the lab. Outside, runs this script there with more `arguments`, and exits.
 
     The lab has no network beyond its hosts, so download what you need first.
@@ -26,4 +26,4 @@ def enter(card: bool, other_libibverbs: Sequence[Path] = (), arguments: Sequence
         print(f"IN_LAB=1 exec {command}", file=script, flush=True)
         lab = LAB / ("model-card" if card else "ssh-hosts")
         others = other_libibverbs if card else ()
-        sys.exit(subprocess.run([lab, "2", script.name, *others], check=False).returncode)
+        sys.exit(subprocess.run([lab, str(hosts), script.name, *others], check=False).returncode)

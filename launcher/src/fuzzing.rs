@@ -19,7 +19,7 @@ use crate::placement::{self, rankfile};
 use crate::protocol::{JobPlan, Order, Readers, Report};
 use crate::request::Request;
 use crate::text_file::TextFile;
-use crate::topology::Cpu;
+use crate::topology::{Cpu, Hardware};
 
 /// Hostfiles, rankfiles, the settings file and the schedulers' lists.
 pub fn files(bytes: &[u8]) {
@@ -58,7 +58,8 @@ pub fn command_line(bytes: &[u8]) {
             core: id / 2,
             id,
         };
-        let hardware = vec![(0..8).map(cpu).collect(); request.hosts.len()];
+        let cpus = (0..8).map(cpu).collect();
+        let hardware = vec![Hardware { cpus, quota: None }; request.hosts.len()];
         for rank in placement::place(&request, &hardware).unwrap_or_default() {
             assert!(rank.host < request.hosts.len() && !rank.cpus.is_empty());
         }
@@ -102,7 +103,7 @@ pub fn pmi_requests(text: &str) {
         universe: Default::default(),
         process_mapping: None,
         programs: Vec::new(),
-        environment: None,
+        environment: Vec::new(),
         readers: Readers::Nobody,
         wants_terminal: false,
         output_window: 0,

@@ -45,6 +45,7 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         [flag] if flag == daemon::FLAG => daemon::serve_standard_streams(),
         [flag] if flag == daemon::REJOIN_FLAG => daemon::hand_over_standard_streams(),
         [flag] if flag == rmpi_job::dynamic::SERVE_FLAG => serve(),
+        [flag, ticket] if flag == link::callback::FLAG => daemon::call_back(ticket.as_ref()),
         [flag, directory] if flag == doctor::SURVEY_FLAG => {
             doctor::print_survey(directory.as_ref())
         }
@@ -98,6 +99,7 @@ fn obey(line: CommandLine) -> Result<u8> {
             page = dry_run(&request)?.into_bytes();
         } else {
             refuse_root(&request)?;
+            report_pid(&request)?;
             return supervisor::run(request);
         }
     }
@@ -119,9 +121,20 @@ fn refuse_root(request: &Request) -> Result<()> {
     Ok(())
 }
 
+fn report_pid(request: &Request) -> Result<()> {
+    let line = format!("{}\n", std::process::id());
+    let written = match request.options.report_pid.as_deref() {
+        None => Ok(()),
+        Some(path) if path.as_os_str() == "-" => std::io::stdout().write_all(line.as_bytes()),
+        Some(path) if path.as_os_str() == "+" => std::io::stderr().write_all(line.as_bytes()),
+        Some(path) => std::fs::write(path, line),
+    };
+    written.context("cannot write the file of --report-pid")
+}
+
 /// No host is contacted, so each is taken to have this machine's CPUs.
 fn dry_run(request: &Request) -> Result<String> {
-    let cpus = topology::of_this_host().context("cannot list this machine's CPUs")?;
+    let cpus = topology::Hardware::of_this_host().context("cannot list this machine's CPUs")?;
     let ranks = placement::place(request, &vec![cpus; request.hosts.len()])?;
     let mut text = placement::describe(request, &ranks);
     if ranks.iter().any(|rank| !request.hosts[rank.host].is_local) {

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::rejoin::Key;
-use crate::topology::Cpu;
+use crate::topology::Hardware;
 
 /// Marks where a login shell's chatter ends. The release and a newline follow.
 pub const GREETING_MARK: &str = "\u{1}rmpirun daemon ";
@@ -135,7 +135,7 @@ pub enum Report {
         launcher: Vec<IpAddr>,
     },
     Ready {
-        cpus: Vec<Cpu>,
+        cpus: Hardware,
         machine: u64,
     },
     Put {
@@ -192,8 +192,8 @@ pub struct JobPlan {
     pub universe: Universe,
     pub process_mapping: Option<String>,
     pub programs: Vec<Program>,
-    /// The launcher's environment; `None` forwards nothing.
-    pub environment: Option<Variables>,
+    /// The launcher's environment.
+    pub environment: Variables,
     pub readers: Readers,
     /// The launcher writes to a terminal, so the ranks should see one too.
     pub wants_terminal: bool,
@@ -244,6 +244,9 @@ pub struct Program {
     /// The user named the directory, so no other will do.
     pub directory_is_required: bool,
     pub search_first: Option<OsString>,
+    /// The variables that are not forwarded, and those that a rank must not have. A final `*` matches any rest.
+    pub withheld: Vec<String>,
+    pub unset: Vec<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -49,9 +49,33 @@ pub fn objects(cpus: &[Cpu], level: Level) -> Vec<&[Cpu]> {
         .collect()
 }
 
-/// The CPUs that this process may run on, in logical order. What sysfs does not say counts as shared,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Hardware {
+    /// Those that we may run on, in logical order. None if the host was not asked.
+    pub cpus: Vec<Cpu>,
+    /// How many of them a control group's quota can keep busy, if that is fewer.
+    pub quota: Option<u32>,
+}
+
+impl Hardware {
+    pub fn of_this_host() -> std::io::Result<Hardware> {
+        let cpus = allowed_cpus()?;
+        let quota = std::thread::available_parallelism()
+            .ok()
+            .map(|it| it.get() as u32);
+        let quota = quota.filter(|&it| (it as usize) < cpus.len());
+        Ok(Hardware { cpus, quota })
+    }
+
+    /// How many cores or threads can run at once.
+    pub fn capacity(&self, level: Level) -> u32 {
+        (objects(&self.cpus, level).len() as u32).min(self.quota.unwrap_or(u32::MAX))
+    }
+}
+
+/// What sysfs does not say counts as shared,
 /// except that each CPU is then its own core.
-pub fn of_this_host() -> std::io::Result<Vec<Cpu>> {
+fn allowed_cpus() -> std::io::Result<Vec<Cpu>> {
     let nodes = numa_nodes();
     let describe = |id: u32| {
         let first =

@@ -1,55 +1,24 @@
-//! Turns the command lines of Open MPI and Hydra into ones that clap reads: one dash becomes two,
-//! old spellings become new ones, and programs joined by `:` come apart. A program's own arguments
-//! are never looked at, except for the `:` that ends them.
+//! Turns the command lines of other launchers into ones that clap reads: one dash becomes two, their
+//! spellings become ours, and programs joined by `:` come apart. A program's own arguments are never
+//! looked at, except for the `:` that ends them.
 
 use std::collections::VecDeque;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, Command};
 use rmpi_job::Setting;
+use rmpi_job::settings::Value;
+use rustix::fs::Access;
 
+use super::spellings::{self, Dialect, Effect, Row};
 use crate::config::closest;
 use crate::text_file::TextFile;
 
-/// Flags, some with their value, that stand for other words. `{}` takes the next argument.
-const SYNONYMS: &[(&str, &[&str])] = &[
-    ("bynode", &["--map-by=node"]),
-    ("byslot", &["--map-by=slot"]),
-    ("bycore", &["--map-by=core"]),
-    ("bysocket", &["--map-by=socket"]),
-    ("rr", &["--map-by=node"]),
-    ("pernode", &["--npernode=1"]),
-    ("npersocket", &["--map-by=ppr:{}:socket"]),
-    ("cpus-per-proc", &["--map-by=slot:PE={}"]),
-    ("cpus-per-rank", &["--map-by=slot:PE={}"]),
-    ("bind-to-core", &["--bind-to=core"]),
-    ("bind-to-socket", &["--bind-to=socket"]),
-    ("bind-to-none", &["--bind-to=none"]),
-    ("nooversubscribe", &["--oversubscribe=false"]),
-    ("launcher", &["--launch-agent={}"]),
-    ("bootstrap", &["--launch-agent={}"]),
-    ("launcher-exec", &["--launch-agent={}"]),
-    ("bootstrap-exec", &["--launch-agent={}"]),
-    ("usize system", &[]),
-    ("usize infinite", &["--oversubscribe"]),
-    ("usize", &["--universe-size={}"]),
-    ("iface", &["--tcp-if-include={}"]),
-    ("disable-auto-cleanup", &["--keep-going"]),
-    ("enable-recovery", &["--keep-going"]),
-    ("with-ft ulfm", &["--keep-going"]),
-    ("with-ft mpi", &["--keep-going"]),
-    ("display map", &["--display-map"]),
-    ("display bind", &["--report-bindings"]),
-    ("display bindings", &["--report-bindings"]),
-    ("output tag", &["--tag-output"]),
-    ("output timestamp", &["--timestamp-output"]),
-    ("genvall", &[]),
-    ("envall", &[]),
-    ("noprefix", &[]),
-];
+/// Stands between the lines of a file. No argument can hold it.
+const LINE_END: &str = "\0";
 
 /// One of the programs joined by `:`.
 #[derive(Debug, Default)]
@@ -58,57 +27,223 @@ pub struct Segment {
     pub command: Vec<OsString>,
 }
 
-/// The flags of the whole job, and the segments.
-pub fn split(
-    arguments: Vec<OsString>,
-    job: &Command,
-    program: &Command,
-) -> Result<(Vec<OsString>, Vec<Segment>)> {
-    let mut rest = VecDeque::from(arguments);
-    let (mut job_flags, mut segments, mut segment) = (Vec::new(), Vec::new(), Segment::default());
-    let mut has_read_file = false;
-    while let Some(word) = rest.pop_front() {
-        if word == "--" && segment.command.is_empty() {
-            segment.command.extend(rest.drain(..));
-        } else if word == ":" {
-            segments.push(std::mem::take(&mut segment));
-        } else if !segment.command.is_empty() || !word.as_bytes().starts_with(b"-") {
-            segment.command.push(word);
-        } else {
-            let mut flag = Flag::new(&word);
-            if matches!(flag.name.as_str(), "app" | "configfile") {
-                ensure!(
-                    !std::mem::replace(&mut has_read_file, true),
-                    "give {} only once",
-                    flag.typed
-                );
-                let words = read_programs(Path::new(&flag.next_value(&mut rest)?))?;
-                rest.extend(words);
-            } else if let Some(arg) = flag.find_in(program) {
-                segment.flags.extend(flag.spell(arg, &mut rest)?);
-            } else if let Some(arg) = flag.find_in(job) {
-                job_flags.extend(flag.spell(arg, &mut rest)?);
+/// A command line in our own spelling.
+pub struct Translation<'a> {
+    /// Every flag, and those that a program has for itself.
+    all: &'a Command,
+    program: &'a Command,
+    pub job_flags: Vec<OsString>,
+    /// Never empty.
+    pub segments: Vec<Segment>,
+    pub dialect: Dialect,
+    pub notices: Vec<String>,
+    pub has_read_programs: bool,
+}
+
+type Words = VecDeque<OsString>;
+
+impl<'a> Translation<'a> {
+    pub fn new(all: &'a Command, program: &'a Command) -> Translation<'a> {
+        Translation {
+            all,
+            program,
+            job_flags: Vec::new(),
+            segments: vec![Segment::default()],
+            dialect: Dialect::Unknown,
+            notices: Vec::new(),
+            has_read_programs: false,
+        }
+    }
+
+    pub fn read(&mut self, mut rest: Words) -> Result<()> {
+        while let Some(word) = rest.pop_front() {
+            let command = &mut self.segment().command;
+            if word == "--" && command.is_empty() {
+                let end = rest.iter().position(|it| it == LINE_END);
+                command.extend(rest.drain(..end.unwrap_or(rest.len())));
+            } else if word == ":" || (word == LINE_END && !command.is_empty()) {
+                self.segments.push(Segment::default());
+            } else if word == LINE_END {
+                // A line of flags alone goes with the next.
+            } else if !command.is_empty() || !word.as_bytes().starts_with(b"-") {
+                command.push(word);
             } else {
-                flag.replace(job, program, &mut rest)?;
+                self.read_flag(Flag::new(&word), &mut rest)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes an MCA key or a `$VARIABLE`, and says whether the table knows it.
+    pub fn assign(&mut self, name: &str, value: &str) -> Result<bool> {
+        if let Some(row) = spellings::find(name, value) {
+            self.apply(row, name.trim_start_matches('$'), value.as_ref())?;
+        }
+        Ok(spellings::is_known(name))
+    }
+
+    fn segment(&mut self) -> &mut Segment {
+        self.segments.last_mut().expect("there is always one")
+    }
+
+    fn read_flag(&mut self, mut flag: Flag, rest: &mut Words) -> Result<()> {
+        let next = flag.value.as_ref().or(rest.front());
+        let next = next.cloned().unwrap_or_default();
+        // Intel's `-trace` takes no file, and ours would write over the program.
+        if flag.typed == "-trace" && flag.value.is_none() && is_flag_or_program(&next) {
+            flag.name = "t".into();
+        }
+        match spellings::find(&format!("-{}", flag.name), &next.to_string_lossy()) {
+            Some(row) if row.effect != Effect::Own => {
+                let value = match row.values {
+                    "" => flag.value.take().unwrap_or_default(),
+                    _ => flag.next_value(rest)?,
+                };
+                let is_off =
+                    !value.is_empty() && bool::parse(&value.to_string_lossy()) == Ok(false);
+                if row.values.is_empty() && is_off {
+                    return Ok(());
+                }
+                self.apply(row, &flag.typed, &value)
+            }
+            row => {
+                self.dialect = self.dialect.max(row.map_or(self.dialect, |it| it.sign));
+                self.read_own(flag, rest)
             }
         }
     }
-    segments.push(segment);
-    Ok((job_flags, segments))
+
+    fn apply(&mut self, row: &Row, typed: &str, value: &OsStr) -> Result<()> {
+        self.dialect = self.dialect.max(row.sign);
+        match row.effect {
+            Effect::Flags(flags) => {
+                for word in flags.split(' ') {
+                    let mut own = OsString::from(word.trim_end_matches("{}"));
+                    own.extend(word.ends_with("{}").then_some(value));
+                    self.read_own(Flag::new(&own), &mut Words::new())?;
+                }
+            }
+            Effect::Items => {
+                let separator = if row.launcher == Dialect::Intel {
+                    ';'
+                } else {
+                    ','
+                };
+                for item in value.to_string_lossy().split(separator) {
+                    let mut item = Flag::new(item.trim().as_ref());
+                    // Qualifiers, as in `tag:raw`, change only how Open MPI lays its output out.
+                    let name = item.name.split(':').next().unwrap_or("").to_lowercase();
+                    item.name = format!("{}:{name}", typed.trim_start_matches('-'));
+                    item.typed = format!("{typed} {name}");
+                    self.read_flag(item, &mut Words::new())?;
+                }
+            }
+            Effect::Own | Effect::Nothing => {}
+            Effect::Notice(why) => self.notices.push(format!("{typed} has no effect: {why}")),
+            Effect::Refused(cure) => bail!("{typed} is not supported: {cure}"),
+        }
+        Ok(())
+    }
+
+    /// Spells one of our own flags as clap wants it. A setting's flag becomes `--mca`.
+    fn read_own(&mut self, mut flag: Flag, rest: &mut Words) -> Result<()> {
+        let Some(arg) = flag.find_in(self.all) else {
+            rest.push_front(flag.with_glued_count().ok_or_else(|| self.unknown(&flag))?);
+            return Ok(());
+        };
+        let (id, is_hydra_s_too) = (arg.get_id().as_str(), !flag.typed.starts_with("--"));
+        let mut word = OsString::from(match arg.get_long() {
+            Some(long) => format!("--{long}"),
+            None => format!("-{}", flag.name),
+        });
+        let has_value = flag.value.is_some() || arg.get_action().takes_values();
+        let value = has_value.then(|| flag.next_value(rest)).transpose()?;
+        match (id, value) {
+            ("app", Some(path)) => {
+                let is_again = std::mem::replace(&mut self.has_read_programs, true);
+                ensure!(!is_again, "give {} only once", flag.typed);
+                rest.extend(read_words(Path::new(&path))?);
+            }
+            ("mca", Some(key)) => {
+                let value = flag.next_value(rest)?;
+                let (name, text) = (key.to_string_lossy(), value.to_string_lossy());
+                if spellings::find(&name, &text).is_some() {
+                    self.assign(&name, &text)?;
+                } else {
+                    self.job_flags.extend([word, key, value]);
+                }
+            }
+            (_, value) if Setting::find(id).is_some_and(|row| row.name == id) => {
+                (self.job_flags).extend([
+                    "--mca".into(),
+                    id.into(),
+                    value.unwrap_or("true".into()),
+                ]);
+            }
+            (_, value) => {
+                if let Some(value) = value {
+                    word.extend(["=".as_ref(), value.as_os_str()]);
+                    let takes_pair = matches!(id, "env" | "genv" | "prepend_env" | "append_env");
+                    if takes_pair && !value.as_bytes().contains(&b'=') {
+                        word.extend(["=".into(), flag.next_value(rest)?]);
+                    }
+                }
+                if flag.find_in(self.program).is_none() {
+                    self.job_flags.push(word);
+                    return Ok(());
+                }
+                self.segment().flags.push(word);
+                if is_hydra_s_too && matches!(id, "host" | "hostfile") {
+                    let spelling = format!("--shared-spelling={}", flag.name);
+                    self.segment().flags.push(spelling.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn unknown(&self, flag: &Flag) -> anyhow::Error {
+        let foreign = spellings::ROWS.iter().flat_map(|row| &row.names);
+        let own = Vec::from_iter(self.all.get_arguments().flat_map(names));
+        let known =
+            (foreign.filter_map(|it| it.strip_prefix('-'))).chain(own.iter().map(|it| &**it));
+        let advice = match closest(&flag.name, known) {
+            Some(name) => format!("did you mean --{}?", name.replace(':', " ")),
+            None => "rmpirun --help-all lists them".into(),
+        };
+        anyhow::anyhow!("there is no flag {}; {advice}", flag.typed)
+    }
 }
 
-/// The words of a file that has one program, with its flags, on each line.
-fn read_programs(path: &Path) -> Result<Vec<OsString>> {
-    let mut lines = Vec::new();
+fn is_flag_or_program(word: &OsStr) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let mut files = (std::env::split_paths(&path).chain([".".into()])).map(|it| it.join(word));
+    word.as_bytes().starts_with(b"-")
+        || files.any(|it| it.is_file() && rustix::fs::access(&it, Access::EXEC_OK).is_ok())
+}
+
+/// The words of a file of flags and programs. A program ends with its line, or at a `:`.
+pub fn read_words(path: &Path) -> Result<Words> {
+    let (mut words, mut goes_on) = (Words::new(), true);
     TextFile::read(path)?.for_each_line(|line| {
-        lines.push(shlex::split(line).context("a quote is not closed")?);
+        let unbroken = line.strip_suffix('\\');
+        let own = shlex::split(unbroken.unwrap_or(line)).context("a quote is not closed")?;
+        words.extend((!goes_on).then(|| LINE_END.into()));
+        let spell = |word: String| {
+            if word == ":" {
+                LINE_END.into()
+            } else {
+                word.into()
+            }
+        };
+        words.extend(own.into_iter().map(spell));
+        goes_on = unbroken.is_some();
         Ok(())
     })?;
-    Ok(lines
-        .join(&":".to_owned())
-        .into_iter()
-        .map(OsString::from)
-        .collect())
+    while words.back().is_some_and(|it| it == LINE_END) {
+        words.pop_back();
+    }
+    Ok(words)
 }
 
 struct Flag {
@@ -119,7 +254,7 @@ struct Flag {
 }
 
 impl Flag {
-    fn new(word: &OsString) -> Flag {
+    fn new(word: &OsStr) -> Flag {
         let mut parts = word.as_bytes().splitn(2, |&byte| byte == b'=');
         let typed = String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
         let value = parts.next().map(|bytes| OsString::from_vec(bytes.to_vec()));
@@ -136,92 +271,21 @@ impl Flag {
             .find(|arg| names(arg).any(|name| name == self.name))
     }
 
-    /// The flag and its values, as clap wants them. A setting's flag becomes `--mca`.
-    fn spell(mut self, arg: &Arg, rest: &mut VecDeque<OsString>) -> Result<Vec<OsString>> {
-        let mut word = OsString::from(match arg.get_long() {
-            Some(long) => format!("--{long}"),
-            None => format!("-{}", self.name),
-        });
-        if arg.get_id() == "mca" {
-            return Ok(vec![word, self.next_value(rest)?, self.next_value(rest)?]);
-        }
-        let has_value = self.value.is_some() || arg.get_action().takes_values();
-        if let Some(row) = Setting::find(arg.get_id().as_str()) {
-            let value = if has_value {
-                self.next_value(rest)?
-            } else {
-                "true".into()
-            };
-            return Ok(vec!["--mca".into(), row.name.into(), value]);
-        }
-        if has_value {
-            let value = self.next_value(rest)?;
-            word.extend(["=".as_ref(), value.as_os_str()]);
-            if matches!(arg.get_id().as_str(), "env" | "genv") && !value.as_bytes().contains(&b'=')
-            {
-                word.extend(["=".into(), self.next_value(rest)?]);
-            }
-        }
-        Ok(vec![word])
-    }
-
-    fn next_value(&mut self, rest: &mut VecDeque<OsString>) -> Result<OsString> {
+    fn next_value(&mut self, rest: &mut Words) -> Result<OsString> {
         (self.value.take().or_else(|| rest.pop_front()))
+            .filter(|it| it != LINE_END)
             .with_context(|| format!("{} lacks a value; see rmpirun --help-all", self.typed))
     }
 
-    /// Puts back what a synonym or a form such as `-n4` stands for.
-    fn replace(
-        mut self,
-        job: &Command,
-        program: &Command,
-        rest: &mut VecDeque<OsString>,
-    ) -> Result<()> {
-        let next = self
-            .value
-            .as_ref()
-            .or(rest.front())
-            .cloned()
-            .unwrap_or_default();
-        let with_value = format!("{} {}", self.name, next.display()).to_ascii_lowercase();
-        if let Some((name, words)) = SYNONYMS
-            .iter()
-            .find(|(name, _)| *name == self.name || *name == with_value)
-        {
-            if *name == with_value {
-                self.next_value(rest)?;
-            }
-            for word in words.iter().rev() {
-                let value = if word.contains("{}") {
-                    self.next_value(rest)?
-                } else {
-                    OsString::new()
-                };
-                rest.push_front(word.replace("{}", &value.to_string_lossy()).into());
-            }
-            return Ok(());
-        }
+    /// `-n=4` for `-n4`.
+    fn with_glued_count(&self) -> Option<OsString> {
         let letters = self.name.trim_end_matches(|c: char| c.is_ascii_digit());
-        if matches!(letters, "n" | "np" | "N") && self.value.is_none() {
-            rest.push_front(format!("-{letters}={}", &self.name[letters.len()..]).into());
-            return Ok(());
-        }
-        let known: Vec<String> = job
-            .get_arguments()
-            .chain(program.get_arguments())
-            .flat_map(names)
-            .collect();
-        match closest(&self.name, known.iter().map(String::as_str)) {
-            Some(name) => bail!("there is no flag {}; did you mean --{name}?", self.typed),
-            None => bail!(
-                "there is no flag {}; rmpirun --help-all lists them",
-                self.typed
-            ),
-        }
+        (matches!(letters, "n" | "np" | "N") && self.value.is_none())
+            .then(|| format!("-{letters}={}", &self.name[letters.len()..]).into())
     }
 }
 
-fn names(arg: &Arg) -> impl Iterator<Item = String> {
+pub fn names(arg: &Arg) -> impl Iterator<Item = String> {
     let longs = arg
         .get_long()
         .into_iter()

@@ -31,14 +31,18 @@ const OF_A_HOST: &[&str] = &[
 ];
 /// These are forwarded only to a host that has no value of its own.
 const HOST_DECIDES: &[&str] = &[
-    "USER", "LOGNAME", "HOME", "SHELL", "MAIL", "SLURM_*", "SLURMD_*",
+    "USER", "LOGNAME", "HOME", "SHELL", "MAIL", "SLURM_*", "SLURMD_*", "PBS_*", "LSB_*", "LSF_*",
+    "SGE_*",
 ];
-/// Slurm sets these for each node.
-const SLURM_DECIDES: &[&str] = &[
+const OF_A_BATCH_JOB: &[&str] = &["SLURMD_NODENAME", "PBS_JOBID", "LSB_JOBID", "PE_HOSTFILE"];
+/// A scheduler sets these for each host.
+const SCHEDULER_DECIDES: &[&str] = &[
     "TMPDIR",
     "CUDA_VISIBLE_DEVICES",
     "ROCR_VISIBLE_DEVICES",
+    "HIP_VISIBLE_DEVICES",
     "GPU_DEVICE_ORDINAL",
+    "ZE_AFFINITY_MASK",
 ];
 /// Unless the user has set them, they keep a crash from losing what a rank has printed. The C
 /// library does the same for `stdio`.
@@ -50,26 +54,26 @@ const UNBUFFERED: [(&str, &str); 2] = [
 /// The environment that all ranks of `program` share on this host.
 pub fn for_program(job: &JobPlan, program: &Program) -> Environment {
     let mut environment: Environment = std::env::vars_os().collect();
-    let under_slurm = environment.contains_key(OsStr::new("SLURMD_NODENAME"));
-    match &job.environment {
-        Some(forwarded) => {
-            for (name, value) in forwarded {
-                let host_decides =
-                    matches(name, HOST_DECIDES) || (under_slurm && matches(name, SLURM_DECIDES));
-                let is_kept = host_decides && environment.contains_key(name);
-                let is_missing_here = name == "TMPDIR" && !Path::new(value).is_dir();
-                if !(matches(name, OF_A_HOST) || is_kept || is_missing_here) {
-                    environment.insert(name.clone(), value.clone());
-                }
-            }
+    let names = environment
+        .keys()
+        .chain(job.environment.iter().map(|(name, _)| name));
+    let is_scheduled = names.into_iter().any(|name| matches(name, OF_A_BATCH_JOB));
+    for (name, value) in &job.environment {
+        let host_decides =
+            matches(name, HOST_DECIDES) || (is_scheduled && matches(name, SCHEDULER_DECIDES));
+        let is_kept = host_decides && environment.contains_key(name);
+        let is_missing_here = name == "TMPDIR" && !Path::new(value).is_dir();
+        let is_withheld = matches(name, OF_A_HOST) || matches(name, &program.withheld);
+        if !(is_withheld || is_kept || is_missing_here) {
+            environment.insert(name.clone(), value.clone());
         }
-        None => environment.retain(|name, _| name == "PATH" || matches(name, HOST_DECIDES)),
     }
     environment.retain(|name, _| !matches(name, OF_ANOTHER_JOB));
     environment.extend(program.variables.iter().cloned());
     for (name, value) in UNBUFFERED {
         environment.entry(name.into()).or_insert(value.into());
     }
+    environment.retain(|name, _| !matches(name, &program.unset));
     environment
 }
 
@@ -127,11 +131,12 @@ pub fn find_program(
     runnable.or(files.first()).cloned()
 }
 
-fn matches(name: &OsStr, patterns: &[&str]) -> bool {
+fn matches(name: &OsStr, patterns: &[impl AsRef<str>]) -> bool {
     patterns
         .iter()
+        .map(AsRef::as_ref)
         .any(|pattern| match pattern.strip_suffix('*') {
             Some(start) => name.as_bytes().starts_with(start.as_bytes()),
-            None => name == *pattern,
+            None => name == pattern,
         })
 }

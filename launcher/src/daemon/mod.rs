@@ -30,7 +30,7 @@ use rustix::io::Errno;
 use rustix::process::Signal;
 
 pub use handover::{REJOIN_FLAG, hand_over_standard_streams};
-pub use watchdog::{FLAG, fork_local, serve_standard_streams};
+pub use watchdog::{FLAG, call_back, fork_local, serve_standard_streams};
 
 use crate::protocol::{Order, Periods, Report};
 use crate::sys::{self, SignalQueue};
@@ -86,7 +86,7 @@ impl Daemon {
         processes::adopt_orphans()?;
         let mut uplink = uplink::Uplink::new(input, output)?;
         uplink.report(&Report::Ready {
-            cpus: crate::topology::of_this_host().context("cannot list the CPUs")?,
+            cpus: crate::topology::Hardware::of_this_host().context("cannot list the CPUs")?,
             machine: rmpi_job::dynamic::this_machine(),
         });
         Ok(Daemon {

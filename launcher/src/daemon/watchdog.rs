@@ -20,6 +20,12 @@ pub fn serve_standard_streams() -> Result<u8> {
     watch(input, output)
 }
 
+/// Serves the launcher that this ticket names.
+pub fn call_back(ticket: &std::path::Path) -> Result<u8> {
+    let stream = OwnedFd::from(crate::link::callback::call(ticket)?);
+    watch(stream.try_clone()?, stream)
+}
+
 /// Forks this machine's watchdog and daemon. It needs no program file, no shell and no network.
 pub fn fork_local() -> Result<(Pid, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;

@@ -53,8 +53,7 @@ impl Runner {
             seconds @ 1..LAUNCH_SECONDS => seconds,
             _ => LAUNCH_SECONDS,
         };
-        let fixed =
-            "--allow-run-as-root --hostfile /proc/self/fd/0 --stdin none --wdir / --grace-period 0";
+        let fixed = "--noconf --allow-run-as-root --hostfile /proc/self/fd/0 --stdin none --wdir / --grace-period 0";
         let mut flags: Vec<OsString> = fixed.split(' ').map(OsString::from).collect();
         flags.extend([
             format!("--launch-timeout={launch_seconds}").into(),

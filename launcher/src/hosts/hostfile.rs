@@ -16,6 +16,20 @@ pub fn parse(file: &TextFile, notices: &mut Vec<String>) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
+/// Whether a line has an attribute that Hydra lacks.
+pub fn is_open_mpi_s(file: &TextFile) -> bool {
+    let is_hydra_s = |word: &String| {
+        ["user=", "ifhn=", "binding="]
+            .iter()
+            .any(|it| word.starts_with(it))
+    };
+    let check = |line: &str| {
+        ensure!(words(line)[1..].iter().all(is_hydra_s));
+        Ok(())
+    };
+    file.for_each_line(check).is_err()
+}
+
 fn parse_line(line: &str, notices: &mut Vec<String>) -> Result<Vec<Entry>> {
     let words = words(line);
     let mut entries = entry::parse_list(&words[0], notices)?;

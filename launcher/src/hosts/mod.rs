@@ -28,6 +28,10 @@ pub struct Pool {
     pub origin: String,
     /// Hydra's rule: when the slots run out, start again at the first.
     pub wraps: bool,
+    /// Another reading of the same hosts, for a job that these slots do not hold.
+    pub overflow: Option<Box<Pool>>,
+    /// It has no other host, and the user did not say how many slots.
+    pub is_this_machine: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -14,27 +14,47 @@ pub struct Allocation {
     pub entries: Vec<Entry>,
     /// Where the slots came from, for messages.
     pub origin: &'static str,
-    pub is_slurm: bool,
+    pub scheduler: Scheduler,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheduler {
+    Slurm,
+    Pbs,
+    Sge,
+    Lsf,
+    /// Cobalt or LoadLeveler, whose hosts are reached by SSH.
+    Other,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
 impl Allocation {
     pub fn from_environment() -> Result<Option<Allocation>> {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let slurm_nodes = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST"));
-        let (entries, origin) = if let Some(nodes) = &slurm_nodes {
-            let tasks =
-                variable("SLURM_TASKS_PER_NODE").or_else(|| variable("SLURM_JOB_CPUS_PER_NODE"));
-            (slurm(nodes, tasks.as_deref()), "the Slurm allocation")
-        } else if let Some(path) = variable("PBS_NODEFILE") {
-            (from_file(&path, |_| Ok(1)), "PBS_NODEFILE")
-        } else if let Some(path) = variable("PE_HOSTFILE") {
-            (
-                from_file(&path, |second| parse_slots(second.unwrap_or(""))),
-                "PE_HOSTFILE",
-            )
-        } else if let Some(list) = variable("LSB_MCPU_HOSTS") {
-            (lsf(&list), "LSB_MCPU_HOSTS")
-        } else {
+        let line_a_slot =
+            |name, scheduler| Some((from_file(&variable(name)?, |_| Ok(1)), name, scheduler));
+        let found = (slurm_job_or_step().map(|it| (it, "the Slurm allocation", Scheduler::Slurm)))
+            .or_else(|| line_a_slot("PBS_NODEFILE", Scheduler::Pbs))
+            .or_else(|| {
+                let entries = from_file(&variable("PE_HOSTFILE")?, |it| {
+                    parse_slots(it.unwrap_or(""))
+                });
+                Some((entries, "PE_HOSTFILE", Scheduler::Sge))
+            })
+            .or_else(|| {
+                Some((
+                    lsf(&variable("LSB_MCPU_HOSTS")?),
+                    "LSB_MCPU_HOSTS",
+                    Scheduler::Lsf,
+                ))
+            })
+            // LSF leaves the variable out where it would be too long.
+            .or_else(|| line_a_slot("LSB_DJOB_HOSTFILE", Scheduler::Lsf))
+            .or_else(|| line_a_slot("COBALT_NODEFILE", Scheduler::Other))
+            .or_else(|| line_a_slot("LOADL_HOSTFILE", Scheduler::Other));
+        let Some((entries, origin, scheduler)) = found else {
             return Ok(None);
         };
         let entries = super::merge(entries.with_context(|| format!("in {origin}"))?);
@@ -42,9 +62,21 @@ impl Allocation {
         Ok(Some(Allocation {
             entries,
             origin,
-            is_slurm: slurm_nodes.is_some(),
+            scheduler,
         }))
     }
+}
+
+/// Inside a step the task counts are the step's, and may be for fewer nodes than the job has.
+fn slurm_job_or_step() -> Option<Result<Vec<Entry>>> {
+    let nodes = variable("SLURM_JOB_NODELIST").or_else(|| variable("SLURM_NODELIST"))?;
+    let tasks = variable("SLURM_TASKS_PER_NODE").or_else(|| variable("SLURM_JOB_CPUS_PER_NODE"));
+    Some(slurm(&nodes, tasks.as_deref()).or_else(|error| {
+        slurm(
+            &variable("SLURM_STEP_NODELIST").ok_or(error)?,
+            tasks.as_deref(),
+        )
+    }))
 }
 
 /// `nodes` is like `n-[001-002],m7`, and `tasks` like `2(x2),1`.

@@ -1,31 +1,41 @@
 //! The command that starts a daemon on another host.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use super::scheduler_tool;
 use crate::daemon;
 use crate::hosts::Host;
+use crate::hosts::scheduler::Scheduler;
 use crate::request::Request;
 
-/// Variables of the allocation that `srun` would apply to a daemon, where they are meant for ranks.
+/// How the names start, after `SLURM_` or `SRUN_`, of the variables that `srun` would apply to a daemon, where they are meant for ranks.
 const RANK_SHAPED: &[&str] = &[
-    "SLURM_CPUS_PER_TASK",
-    "SRUN_CPUS_PER_TASK",
-    "SLURM_TRES_PER_TASK",
-    "SLURM_NTASKS_PER_NODE",
-    "SLURM_NTASKS_PER_SOCKET",
-    "SLURM_NTASKS_PER_CORE",
-    "SLURM_DISTRIBUTION",
-    "SLURM_HOSTFILE",
-    "SLURM_LABELIO",
-    "SLURM_EXACT",
-    "SLURM_STDINMODE",
-    "SLURM_STDOUTMODE",
-    "SLURM_STDERRMODE",
+    "CPUS_PER_TASK",
+    "CPUS_PER_GPU",
+    "CPU_BIND",
+    "MEM_BIND",
+    "HINT",
+    "THREADS",
+    "TRES_PER_TASK",
+    "TRES_BIND",
+    "GPUS_PER_TASK",
+    "GPUS_PER_SOCKET",
+    "GPU_BIND",
+    "NTASKS_PER_",
+    "DISTRIBUTION",
+    "DIST_PLANESIZE",
+    "HOSTFILE",
+    "LABELIO",
+    "EXACT",
+    "EXCLUSIVE",
+    "STDINMODE",
+    "STDOUTMODE",
+    "STDERRMODE",
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -35,6 +45,8 @@ enum Kind {
     /// An `ssh` that the user named, which may share a connection that they already have.
     Ssh,
     Srun,
+    /// That of PBS, LSF or SGE, whose daemon [calls back](super::callback).
+    SchedulerTool,
     /// Every host is played by this machine, as with Hydra's `-launcher fork`.
     Fork,
     /// Anything called as `AGENT HOST COMMAND`.
@@ -57,29 +69,38 @@ impl Agent {
             shlex::split(text).with_context(|| format!("{setting} has an unclosed quote"))
         };
         // Open MPI lists alternatives, as in `ssh : rsh`.
-        let mut words = match settings.launch_agent.split(" : ").next().unwrap_or("") {
+        let named = settings.launch_agent.split(" : ").next().unwrap_or("");
+        let mut words = match named {
+            "" => scheduler_tool::of_allocation(request).unwrap_or_default(),
             "slurm" => vec!["srun".to_owned()],
             path if Path::new(path).is_file() => vec![path.to_owned()],
-            first => split("launch_agent", first)?,
+            name => match scheduler_tool::named(name) {
+                Some(words) => words?,
+                None => split("launch_agent", name)?,
+            },
         };
+        let in_slurm =
+            (request.allocation.as_ref()).is_some_and(|it| it.scheduler == Scheduler::Slurm);
         let kind = match words
             .first()
             .and_then(|word| Path::new(word).file_name()?.to_str())
         {
-            None if request.in_slurm => Kind::Srun,
+            None if in_slurm => Kind::Srun,
             None => Kind::SshMaster,
             Some("ssh") => Kind::Ssh,
             Some("srun") => Kind::Srun,
             Some("fork") => Kind::Fork,
+            Some("pbs_tmrsh" | "pbsdsh" | "blaunch" | "qrsh") => Kind::SchedulerTool,
             Some(_) => Kind::Other,
         };
-        let is_default_srun = words.is_empty() && kind == Kind::Srun;
         if words.is_empty() {
-            words.push(if is_default_srun { "srun" } else { "ssh" }.into());
+            words.push(if in_slurm { "srun" } else { "ssh" }.into());
         }
-        // Scripts set `plm_rsh_args` for ssh, and run unchanged inside an allocation.
-        if !is_default_srun {
-            words.extend(split("launch_agent_args", &settings.launch_agent_args)?);
+        match (kind, &request.options.srun_args) {
+            (Kind::Srun, Some(arguments)) => words.extend(split("--srun-args", arguments)?),
+            // Scripts set `plm_rsh_args` for ssh, and run unchanged inside an allocation.
+            (Kind::Srun | Kind::SchedulerTool, _) if named.is_empty() => {}
+            _ => words.extend(split("launch_agent_args", &settings.launch_agent_args)?),
         }
         let daemon = match &request.options.prefix {
             Some(prefix) => std::path::absolute(prefix)?.join("bin/rmpirun"),
@@ -109,13 +130,22 @@ impl Agent {
         self.kind == Kind::SshMaster
     }
 
-    pub fn is_srun(&self) -> bool {
-        self.kind == Kind::Srun
+    pub fn is_ssh(&self) -> bool {
+        matches!(self.kind, Kind::SshMaster | Kind::Ssh)
     }
 
-    /// Slurm ends a step whose `srun` is lost, and `fork` has no connection to lose.
+    pub fn needs_callback(&self) -> bool {
+        self.kind == Kind::SchedulerTool
+    }
+
+    /// Whether a link that is down can only wait for TCP to resume.
+    pub fn waits_for_tcp(&self) -> bool {
+        matches!(self.kind, Kind::Srun | Kind::SchedulerTool)
+    }
+
+    /// A scheduler ends a task whose tool is lost, and `fork` has no connection to lose.
     pub fn can_log_in_again(&self) -> bool {
-        !matches!(self.kind, Kind::Srun | Kind::Fork)
+        !self.waits_for_tcp() && self.kind != Kind::Fork
     }
 
     /// The command for `host`. With a `master_socket` it only connects, and runs nothing there.
@@ -147,9 +177,13 @@ impl Agent {
                     &format!("--nodelist={}", host.name),
                 ])
                 .args([self.daemon.as_os_str(), daemon::FLAG.as_ref()])
-                // As variables, because releases before 20.11 would refuse the flags.
-                .envs([("SLURM_OVERLAP", "1"), ("SLURM_WHOLE", "1")]);
-            for name in RANK_SHAPED {
+                // As variables, because older releases would refuse the flags.
+                .envs(
+                    ["SLURM_OVERLAP", "SLURM_WHOLE", "SLURM_EXTERNAL_LAUNCHER"].map(|it| (it, "1")),
+                )
+                // The GPUs of the whole job, which no one host has.
+                .env_remove("SLURM_GPUS");
+            for (name, _) in std::env::vars_os().filter(|(name, _)| is_rank_shaped(name)) {
                 command.env_remove(name);
             }
             return Ok(command);
@@ -158,6 +192,29 @@ impl Agent {
         if master_socket.is_none() {
             command.args(self.remote_words()?);
         }
+        Ok(command)
+    }
+
+    /// The command of a scheduler's tool, whose daemon finds in `ticket` how to call back.
+    pub fn callback_command(&self, host: &Host, ticket: &Path) -> Result<Command> {
+        let mut command = self.program(&[]);
+        command.args(&self.words[1..]).arg(&host.name);
+        // PBS runs the words as they are, and the others hand them to a shell.
+        let is_pbs = Path::new(self.name())
+            .file_name()
+            .is_some_and(|it| it.as_bytes().starts_with(b"pbs"));
+        let word = |path: &Path| {
+            if is_pbs {
+                Ok(path.into())
+            } else {
+                escape(path)
+            }
+        };
+        command.args([
+            word(&self.daemon)?,
+            super::callback::FLAG.into(),
+            word(ticket)?,
+        ]);
         Ok(command)
     }
 
@@ -172,7 +229,7 @@ impl Agent {
 
     fn program(&self, ssh_options: &[&str]) -> Command {
         let mut command = Command::new(self.name());
-        if matches!(self.kind, Kind::SshMaster | Kind::Ssh) {
+        if self.is_ssh() {
             // ssh keeps the first value that it is given for an option, so ours come first.
             command.args(["-T", "-oBatchMode=yes"]).args(ssh_options);
         }
@@ -195,6 +252,12 @@ impl Agent {
     pub fn remote_words(&self) -> Result<[OsString; 2]> {
         Ok([escape(&self.daemon)?, daemon::FLAG.into()])
     }
+}
+
+fn is_rank_shaped(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let rest = name.strip_prefix("SLURM_").or(name.strip_prefix("SRUN_"));
+    rest.is_some_and(|rest| RANK_SHAPED.iter().any(|it| rest.starts_with(it)))
 }
 
 /// The path as the user typed it if that is absolute, since a link may differ between hosts.

@@ -96,7 +96,7 @@ impl<'a> Exchange<'a> {
         mut commands: UnboundedReceiver<Command>,
     ) -> Result<()> {
         self.link_timeout = link_timeout;
-        self.pace = (remote.as_ref()).map(|(it, _)| Pace::new(link_timeout, it.is_srun()));
+        self.pace = (remote.as_ref()).map(|(it, _)| Pace::new(link_timeout, it.waits_for_tcp()));
         if let Some((agent, host)) = remote.filter(|(it, _)| it.can_log_in_again()) {
             self.way_back = Some((agent, host, Key::new()?));
         }

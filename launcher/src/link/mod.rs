@@ -1,11 +1,13 @@
 //! The launcher's link to one daemon, from the first connection to the last byte. Everything between
-//! the two travels on the streams of a login, so nothing dials back.
+//! the two travels on the streams of a login, so nothing dials back, unless a scheduler's tool has none.
 
 mod agent;
+pub mod callback;
 mod exchange;
 mod interface;
 mod login;
 mod process;
+mod scheduler_tool;
 mod ssh;
 
 use std::os::unix::net::UnixStream;
@@ -15,8 +17,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use rmpi_job::Settings;
 use rustix::process::Pid;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 pub use agent::{Agent, own_path};
 
@@ -26,6 +29,11 @@ use crate::supervisor::{Event, Events};
 use exchange::Exchange;
 use login::Connection;
 use process::Process;
+
+/// By default sshd starts to refuse at 10 connections that have not logged in yet.
+static SECOND_CALLS: Semaphore = Semaphore::const_new(8);
+/// The pauses between them add up to about 10 s.
+const MOST_REFUSALS: u32 = 7;
 
 pub enum Route {
     Local(Pid, UnixStream),
@@ -55,9 +63,9 @@ pub struct Link(UnboundedSender<Command>);
 impl Link {
     pub fn open(host: usize, route: Route, settings: &Settings, events: Events) -> Link {
         let (sender, commands) = unbounded_channel();
-        let launch_timeout = match (&route, settings.launch_timeout) {
-            (Route::Local(..), _) | (_, 0) => Duration::MAX,
-            (_, seconds) => Duration::from_secs(seconds.into()),
+        let launch_timeout = match settings.launch_timeout {
+            0 => Duration::MAX,
+            seconds => Duration::from_secs(seconds.into()),
         };
         let task = Task {
             host,
@@ -95,17 +103,13 @@ impl Task {
             Route::Remote(agent, host) => Some((agent.clone(), host.clone())),
         };
         let greeted = tokio::select! {
-            greeted = timeout(self.launch_timeout, start(route, &mut process, &mut stream_has_ended)) => Some(greeted),
+            greeted = self.log_in(route, &mut process, &mut stream_has_ended) => Some(greeted),
             _ = commands.recv() => None,
         };
         let outcome = match greeted {
             None => Ok(()),
-            Some(Err(_)) => Err(anyhow!(
-                "no answer in {} s (the launch_timeout setting)",
-                self.launch_timeout.as_secs()
-            )),
-            Some(Ok(Err(error))) => Err(error),
-            Some(Ok(Ok(connection))) => {
+            Some(Err(error)) => Err(error),
+            Some(Ok(connection)) => {
                 let exchange = Exchange::new(self.host, &self.events, &mut process, connection);
                 Box::pin(exchange.run(remote, self.link_timeout, commands)).await
             }
@@ -122,6 +126,40 @@ impl Task {
             host: self.host,
             failure,
         });
+    }
+
+    /// All hosts are called at once. Those that a busy server, such as a jump host, turns away are
+    /// called again a few at a time.
+    async fn log_in(
+        &self,
+        route: Route,
+        process: &mut Process,
+        has_ended: &mut bool,
+    ) -> Result<Connection> {
+        let Route::Remote(agent, host) = route else {
+            return start(route, process, has_ended).await;
+        };
+        let (mut _turn, mut refusals) = (None, 0);
+        loop {
+            let attempt = start(
+                Route::Remote(agent.clone(), host.clone()),
+                process,
+                has_ended,
+            );
+            let seconds = self.launch_timeout.as_secs();
+            let outcome = (timeout(self.launch_timeout, attempt).await)
+                .map_err(|_| anyhow!("no answer in {seconds} s (the launch_timeout setting)"))?;
+            if outcome.is_ok()
+                || !agent.is_ssh()
+                || refusals == MOST_REFUSALS
+                || !Box::pin(process.was_turned_away()).await
+            {
+                return outcome;
+            }
+            (*process, *has_ended, _turn) = (Process::default(), false, None);
+            sleep(Duration::from_millis(fastrand::u64(50..100) << refusals)).await;
+            (_turn, refusals) = (Some(SECOND_CALLS.acquire().await?), refusals + 1);
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use rmpi_job::locked;
 use rustix::process::{Pid, Signal, WaitOptions, kill_process_group};
 use tokio::io::AsyncReadExt;
@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::agent::Agent;
+use super::callback::Callback;
 use super::ssh::{MasterSocket, Remote};
 use crate::hosts::Host;
 
@@ -52,8 +53,12 @@ impl Process {
     /// Starts the agent, and gives the stream to the daemon that it will start.
     pub async fn start_agent(&mut self, agent: &Agent, host: &Host) -> Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
-        let (input, output) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
         let errors = self.listen()?;
+        if agent.needs_callback() {
+            Box::pin(self.await_callback(agent, host, theirs, errors)).await?;
+            return Ok(ours);
+        }
+        let (input, output) = (OwnedFd::from(theirs.try_clone()?), OwnedFd::from(theirs));
         if agent.is_ssh_master() {
             let socket = self.master_socket.insert(MasterSocket::new());
             let mut command = agent.command(host, Some(socket.path()))?;
@@ -74,6 +79,60 @@ impl Process {
             self.agent = Some(spawn(command, agent)?);
         }
         Ok(ours)
+    }
+
+    /// Starts a scheduler's tool, and joins its daemon's connection to `link`.
+    async fn await_callback(
+        &mut self,
+        agent: &Agent,
+        host: &Host,
+        link: UnixStream,
+        errors: PipeWriter,
+    ) -> Result<()> {
+        let callback = Callback::open().await?;
+        let mut command = agent.callback_command(host, &callback.ticket)?;
+        command
+            .stdin(Stdio::null())
+            .stdout(errors.try_clone()?)
+            .stderr(errors);
+        let tool = self.agent.insert(spawn(command, agent)?);
+        let mut stream = tokio::select! {
+            stream = callback.answer() => stream?,
+            status = tool.wait() => bail!(
+                "{} ended before a daemon called back ({}). The job's own error output may say why; \
+                 --launch-agent ssh goes round the scheduler", agent.name(), status?
+            ),
+        };
+        link.set_nonblocking(true)?;
+        let mut link = tokio::net::UnixStream::from_std(link)?;
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut link, &mut stream).await });
+        Ok(())
+    }
+
+    /// Whether an SSH server hung up before it said a word, as one does past its `MaxStartups`.
+    pub async fn was_turned_away(&mut self) -> bool {
+        let Some(agent) = &mut self.agent else {
+            return false;
+        };
+        let ended = timeout(EXIT_WAIT, agent.wait()).await;
+        if !matches!(ended, Ok(Ok(status)) if status.code() == Some(SSH_FAILURE)) {
+            return false;
+        }
+        // A jump host that cannot reach its target says so.
+        let said = self.error_output().await;
+        let is_early = ["exchange_identification", "banner exchange", "MaxStartups"]
+            .iter()
+            .any(|it| said.contains(it));
+        let is_unreachable = [
+            "forwarding failed",
+            "Permission denied",
+            "ssh: ",
+            "verification failed",
+            "timed out",
+        ]
+        .iter()
+        .any(|it| said.contains(it));
+        is_early && !is_unreachable
     }
 
     /// Logs in again, and gives the stream to the process that will look for the daemon.

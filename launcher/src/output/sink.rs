@@ -4,14 +4,16 @@
 use std::collections::HashMap;
 use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 
+use super::labels::{Job, Style, Writer};
 use super::lines::{Lines, Page};
-use super::{Files, Item, Style, Writer};
+use super::{Files, Item};
 use crate::protocol::Source;
 use crate::supervisor::{Event, Events};
 
@@ -19,7 +21,7 @@ pub struct Sink {
     fd: OwnedFd,
     lines: Lines,
     page: Draft,
-    files: Option<Files>,
+    files: Files,
     window: usize,
     events: Events,
     has_failed: bool,
@@ -28,8 +30,7 @@ pub struct Sink {
 /// Output that is ready to be written, and the credit that each source has earned.
 struct Draft {
     style: Style,
-    /// See [`Item::Job`].
-    jobs: Vec<(u32, usize)>,
+    jobs: Vec<Arc<Job>>,
     bytes: Vec<u8>,
     earned: HashMap<Source, usize>,
     /// The sources that have earned some since the last write.
@@ -39,13 +40,7 @@ struct Draft {
 }
 
 impl Sink {
-    pub fn new(
-        fd: OwnedFd,
-        style: Style,
-        files: Option<Files>,
-        window: usize,
-        events: Events,
-    ) -> Sink {
+    pub fn new(fd: OwnedFd, style: Style, files: Files, window: usize, events: Events) -> Sink {
         // Someone at a terminal would rather see a line broken than wait.
         let patience = Duration::from_secs(if fd.is_terminal() { 1 } else { 5 });
         let breaks_lines = fd.is_terminal() || style.has_labels();
@@ -93,19 +88,16 @@ impl Sink {
     fn take(&mut self, item: Item) {
         let now = Instant::now();
         match item {
-            Item::Job(first, digits) => self.page.jobs.push((first, digits)),
+            Item::Job(job) => self.page.jobs.push(job),
             Item::Output(source, bytes) => {
                 if bytes.is_empty() {
                     self.page.ended.push(source);
                 }
-                if let Some(Err(error)) = self
-                    .files
-                    .as_ref()
-                    .map(|files| files.append(self.page.writer(source), &bytes))
-                {
+                let writer = writer(&self.page.jobs, source);
+                if let Err(error) = self.files.append(writer, &self.page.style, &bytes) {
                     self.fail(error);
                 }
-                if self.files.as_ref().is_some_and(|files| !files.copies) {
+                if !self.files.shows(source.stream) {
                     self.page.earn(source, bytes.len());
                 } else {
                     self.lines.push(source, &bytes, now);
@@ -152,18 +144,16 @@ impl Sink {
     }
 }
 
-impl Draft {
-    fn writer(&self, Source { rank, stream }: Source) -> Writer {
-        let job = self.jobs.partition_point(|&(first, _)| first <= rank);
-        let (first, digits) = self.jobs[job - 1];
-        Writer {
-            job: job as u32,
-            rank: rank - first,
-            digits,
-            stream,
-        }
+fn writer(jobs: &[Arc<Job>], Source { rank, stream }: Source) -> Writer<'_> {
+    let job = &jobs[jobs.partition_point(|it| it.first <= rank) - 1];
+    Writer {
+        job,
+        rank: rank - job.first,
+        stream,
     }
+}
 
+impl Draft {
     fn earn(&mut self, source: Source, bytes: usize) {
         *self.earned.entry(source).or_default() += bytes;
         if self.recent.last() != Some(&source) {
@@ -175,16 +165,12 @@ impl Draft {
 impl Page for Draft {
     fn write(&mut self, source: Source, starts_line: bool, bytes: &[u8]) {
         self.earn(source, bytes.len());
-        let label = self.style.label(self.writer(source));
-        if label.is_empty() {
-            return self.bytes.extend(bytes);
-        }
-        for (index, line) in bytes.split_inclusive(|&byte| byte == b'\n').enumerate() {
-            if starts_line || index > 0 {
-                self.bytes.extend(label.as_bytes());
-            }
-            self.bytes.extend(line);
-        }
+        (self.style).write(
+            writer(&self.jobs, source),
+            starts_line,
+            bytes,
+            &mut self.bytes,
+        );
     }
 
     fn break_line(&mut self) {

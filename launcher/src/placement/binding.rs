@@ -3,18 +3,22 @@
 use anyhow::{Context, Result, ensure};
 
 use super::policy::{Binding, Numbering, Policy};
-use crate::topology::{Cpu, Level, objects};
+use crate::topology::{Cpu, Hardware, Level, format_list, objects};
 
 /// The CPUs of a host that `--cpu-set` leaves.
-pub fn usable(cpus: &[Cpu], policy: &Policy) -> Result<Vec<Cpu>> {
+pub fn usable(all: &Hardware, policy: &Policy) -> Result<Hardware> {
     let Some(indexes) = &policy.cpu_set else {
-        return Ok(cpus.to_vec());
+        return Ok(all.clone());
     };
     let mut chosen =
-        pick(&objects(cpus, policy.cpu_level()), indexes, "CPU").context("in --cpu-set")?;
+        pick(&objects(&all.cpus, policy.cpu_level()), indexes, "CPU").context("in --cpu-set")?;
     chosen.sort();
     chosen.dedup();
-    Ok(chosen)
+    let quota = all.quota.filter(|&it| (it as usize) < chosen.len());
+    Ok(Hardware {
+        cpus: chosen,
+        quota,
+    })
 }
 
 /// The CPUs of the objects with these logical indexes.
@@ -34,8 +38,18 @@ pub fn pick(objects: &[&[Cpu]], indexes: &[u32], noun: &str) -> Result<Vec<Cpu>>
 
 /// The CPUs of each of `ranks` ranks that share `cpus`.
 pub fn bind(cpus: &[Cpu], ranks: usize, policy: &Policy) -> Result<Vec<Vec<Cpu>>> {
-    if policy.binding == Some(Binding::Unbound) {
-        return Ok(vec![cpus.to_vec(); ranks]);
+    match &policy.binding {
+        Some(Binding::Unbound) => return Ok(vec![cpus.to_vec(); ranks]),
+        Some(Binding::Sets(sets)) => {
+            return sets
+                .iter()
+                .cycle()
+                .take(ranks)
+                .map(|it| numbered(cpus, it))
+                .collect();
+        }
+        &Some(Binding::Run { level, width }) => return Ok(runs(cpus, ranks, level, width, policy)),
+        _ => {}
     }
     let spread_over = policy
         .object
@@ -51,6 +65,38 @@ pub fn bind(cpus: &[Cpu], ranks: usize, policy: &Policy) -> Result<Vec<Vec<Cpu>>
         bind_within(cpus, domains[home], placed[home] - 1, sharers[home], policy)
     };
     homes.into_iter().map(bind_next).collect()
+}
+
+fn numbered(cpus: &[Cpu], ids: &[u32]) -> Result<Vec<Cpu>> {
+    let find = |id: &u32| {
+        cpus.iter()
+            .find(|cpu| cpu.id == *id)
+            .copied()
+            .with_context(|| {
+                format!(
+                    "there is no CPU {id}: those that we may use are {}",
+                    format_list(&super::ids(cpus))
+                )
+            })
+    };
+    ids.iter().map(find).collect()
+}
+
+/// Each rank gets `width` objects of `level`, from where `--map-by` puts it or after the last rank's.
+fn runs(cpus: &[Cpu], ranks: usize, level: Level, width: u32, policy: &Policy) -> Vec<Vec<Cpu>> {
+    let (starts, units) = (
+        objects(cpus, policy.object.unwrap_or(level)),
+        objects(cpus, level),
+    );
+    let stride = policy.object.map_or(width, |_| policy.stride.unwrap_or(1)) as usize;
+    let run = |rank: usize| {
+        let start = &starts[rank % (starts.len() / stride).max(1) * stride][0];
+        let own = units.iter().cycle().skip_while(|it| !it.contains(start));
+        own.take(units.len().min(width as usize))
+            .flat_map(|it| it.iter().copied())
+            .collect()
+    };
+    (0..ranks).map(run).collect()
 }
 
 fn domain_of_each_rank(domains: usize, ranks: usize, policy: &Policy) -> Vec<usize> {
@@ -90,8 +136,8 @@ fn bind_within(
         return Ok(own.flat_map(|unit| unit.iter().copied()).collect());
     }
     let object = policy.object.filter(|&level| level != Level::Host);
-    let level = match (policy.binding, object) {
-        (Some(Binding::To(level)), _) | (_, Some(level)) => level,
+    let level = match (&policy.binding, object) {
+        (&Some(Binding::To(level)), _) | (_, Some(level)) => level,
         _ => return Ok(even_share(domain, index, sharers)),
     };
     let anchor = match (object, policy.ranks_per_object) {
@@ -128,7 +174,6 @@ mod tests {
     use rmpi_job::Settings;
 
     use super::*;
-    use crate::topology::format_list;
 
     /// Two sockets of four cores; CPU n and CPU n + 8 share a core.
     fn bindings(ranks: usize, map_by: &str, rank_by: &str, bind_to: &str) -> Result<String> {
@@ -142,12 +187,16 @@ mod tests {
         let mut cpus: Vec<Cpu> = (0..16).map(cpu).collect();
         cpus.sort();
         let (map_by, rank_by, bind_to) = (map_by.into(), rank_by.into(), bind_to.into());
-        let policy = Policy::new(&Settings {
-            map_by,
-            rank_by,
-            bind_to,
-            ..Settings::default()
-        })?;
+        let policy = Policy::new(
+            &Settings {
+                map_by,
+                rank_by,
+                bind_to,
+                ..Settings::default()
+            },
+            &Default::default(),
+            None,
+        )?;
         let lists = bind(&cpus, ranks, &policy)?
             .into_iter()
             .map(|own| format_list(&super::super::ids(&own)));
@@ -181,6 +230,11 @@ mod tests {
             (2, "slot:PE=3", "", "", "0-2,8-10 3-5,11-13"),
             (2, "socket:PE=2", "", "", "0-1,8-9 4-5,12-13"),
             (2, "", "", "core:2", "0-1,8-9 2-3,10-11"),
+            (3, "", "", "core:4", "0-3,8-11 4-7,12-15 0-3,8-11"),
+            (2, "core:3", "", "core", "0,8 3,11"),
+            (2, "socket", "", "core:2", "0-1,8-9 4-5,12-13"),
+            (3, "", "", "user:9+2,4", "2,9 4 2,9"),
+            (2, "slot,PE=3", "", "", "0-2,8-10 3-5,11-13"),
         ] {
             let found = bindings(ranks, map_by, rank_by, bind_to).unwrap();
             assert_eq!(

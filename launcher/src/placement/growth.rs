@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{Placed, RANK_LIMIT, binding, ids};
 use crate::request::Request;
-use crate::topology::{Cpu, objects};
+use crate::topology::Hardware;
 
 /// Unless the job may oversubscribe, a spawn stops at so many processes for each slot of a host.
 const MOST_PER_SLOT: u32 = 128;
@@ -23,15 +23,15 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn learn(&mut self, request: &Request, cpus: &[Cpu]) {
+    pub fn learn(&mut self, request: &Request, hardware: &Hardware) {
         let policy = &request.policy;
-        let usable = binding::usable(cpus, policy).unwrap_or_default();
-        let count = objects(&usable, policy.cpu_level()).len() as u32;
+        let usable = binding::usable(hardware, policy).unwrap_or_default();
+        let count = usable.capacity(policy.cpu_level());
         self.cores = count / policy.cpus_per_rank.unwrap_or(1);
         self.cpus = policy
             .cpu_set
             .as_ref()
-            .map_or_else(Vec::new, |_| ids(&usable));
+            .map_or_else(Vec::new, |_| ids(&usable.cpus));
     }
 
     pub fn cpus(&self) -> &[u32] {

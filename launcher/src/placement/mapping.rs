@@ -16,6 +16,8 @@ pub struct Slots {
     pub max: u32,
     /// With `-N` or `ppr:`, the ranks that the host is to get.
     pub quota: Option<u32>,
+    /// The ranks that it gets in each round of a deal.
+    pub hand: u32,
     pub taken: u32,
 }
 
@@ -38,7 +40,12 @@ impl Mapper<'_> {
         let available: u64 = self
             .slots
             .iter()
-            .map(|s| u64::from(s.quota.unwrap_or(s.free())))
+            .map(|s| {
+                u64::from(
+                    s.quota
+                        .unwrap_or(if self.pool.wraps { s.count } else { s.free() }),
+                )
+            })
             .sum();
         let wanted = ranks.map_or(available, u64::from);
         ensure!(
@@ -57,8 +64,7 @@ impl Mapper<'_> {
         } else {
             self.by_slots(wanted, &mut chosen)?;
         }
-        let in_dealt_order =
-            self.pool.wraps || (self.policy.map_by_node && self.policy.object.is_none());
+        let in_dealt_order = self.pool.wraps || self.policy.map_by_node;
         match self.policy.numbering {
             None if in_dealt_order => {}
             Some(Numbering::AcrossHosts) => interleave(&mut chosen),
@@ -71,7 +77,12 @@ impl Mapper<'_> {
     }
 
     fn by_quota(&mut self, wanted: usize, chosen: &mut Vec<usize>) -> Result<()> {
-        self.fill(wanted, chosen, |slots| slots.quota.unwrap_or(0));
+        // A later program passes over the hosts that an earlier one has filled.
+        let may_crowd = self.may_oversubscribe();
+        let has_room = |it: &Slots| may_crowd || it.taken == 0 || it.free() > 0;
+        self.fill(wanted, chosen, |it| {
+            it.quota.filter(|_| has_room(it)).unwrap_or(0)
+        });
         ensure!(
             chosen.len() == wanted,
             "{wanted} ranks were asked for, but -N or ppr: places only {} on these hosts; lower -n \
@@ -99,19 +110,16 @@ impl Mapper<'_> {
     }
 
     fn by_slots(&mut self, wanted: usize, chosen: &mut Vec<usize>) -> Result<()> {
-        if self.policy.map_by_node {
+        let fits = wanted as u64 <= self.slots.iter().map(|it| u64::from(it.free())).sum();
+        let deals = self.policy.map_by_node || (self.policy.spans && self.policy.object.is_some());
+        if self.pool.wraps && !deals {
+            self.wrap(wanted, chosen);
+        } else if deals && (fits || !self.may_oversubscribe()) {
             self.deal(wanted, chosen, |slots| slots.taken < slots.count);
-        } else {
+        } else if !deals {
             self.fill(wanted, chosen, Slots::free);
         }
-        if self.pool.wraps && !self.policy.map_by_node {
-            let mut before = None;
-            while before.replace(chosen.len()) != Some(chosen.len()) {
-                self.fill(wanted, chosen, |slots| {
-                    slots.count.min(slots.max.saturating_sub(slots.taken))
-                });
-            }
-        } else if self.may_oversubscribe() {
+        if self.may_oversubscribe() {
             self.deal(wanted, chosen, |slots| {
                 slots.count > 0 && slots.taken < slots.max
             });
@@ -148,19 +156,37 @@ impl Mapper<'_> {
         }
     }
 
-    /// Gives one rank to each host that has room, round after round.
+    /// Fills the slots again and again, from where an earlier program stopped.
+    fn wrap(&mut self, wanted: usize, chosen: &mut Vec<usize>) {
+        while chosen.len() < wanted {
+            let open = self
+                .slots
+                .iter()
+                .filter(|it| it.count > 0 && it.taken < it.max);
+            let Some(round) = open.map(|it| it.taken / it.count + 1).min() else {
+                return;
+            };
+            self.fill(wanted, chosen, |it| {
+                it.count
+                    .saturating_mul(round)
+                    .min(it.max)
+                    .saturating_sub(it.taken)
+            });
+        }
+    }
+
+    /// Gives a hand of ranks to each host that has room, round after round.
     fn deal(&mut self, wanted: usize, chosen: &mut Vec<usize>, has_room: impl Fn(&Slots) -> bool) {
         let mut round: Vec<usize> = (0..self.slots.len()).collect();
-        // A later program goes on where an earlier one stopped.
-        round.sort_by_key(|&index| self.slots[index].taken > 0);
         while !round.is_empty() {
             round.retain(|&index| {
-                let takes = chosen.len() < wanted && has_room(&self.slots[index]);
-                if takes {
-                    self.slots[index].taken += 1;
-                    chosen.push(index);
-                }
-                takes
+                let slots = &mut self.slots[index];
+                (0..slots.hand).all(|_| {
+                    let takes = chosen.len() < wanted && has_room(slots);
+                    slots.taken += u32::from(takes);
+                    chosen.extend(takes.then_some(index));
+                    takes
+                })
             });
         }
     }

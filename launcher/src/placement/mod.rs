@@ -3,6 +3,7 @@
 
 mod binding;
 pub mod growth;
+mod intel;
 mod mapping;
 pub mod policy;
 pub mod rankfile;
@@ -12,8 +13,9 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::hosts::{Offer, Pool};
 use crate::request::Request;
-use crate::topology::{Cpu, format_list, objects};
+use crate::topology::{Cpu, Hardware, format_list, objects};
 use mapping::{Mapper, Slots};
 
 /// The most ranks in one job.
@@ -29,15 +31,16 @@ pub struct Placed {
     pub cpus: Vec<u32>,
 }
 
-/// The CPUs of each of the request's hosts; empty for one that was not asked.
-pub type Hardware = [Vec<Cpu>];
-
 /// The hosts that must answer before ranks can be placed. Where the slots are all known, only those
 /// that get a rank are contacted, and too few slots are found out before any is.
 pub fn hosts_to_reach(request: &Request) -> Result<Vec<usize>> {
     let policy = &request.policy;
-    let offers = request.pools.iter().flat_map(|pool| &pool.offers);
-    let counts_objects = policy.ranks_per_object.is_some();
+    let offers = request.pools.iter().flat_map(|pool| {
+        pool.offers
+            .iter()
+            .chain(pool.overflow.iter().flat_map(|it| &it.offers))
+    });
+    let counts_objects = policy.ranks_per_object.is_some() || policy.spans;
     let mut hosts: Vec<usize> = if request.pinned.is_empty()
         && (counts_objects || offers.clone().any(|o| o.slots.is_none()))
     {
@@ -46,7 +49,7 @@ pub fn hosts_to_reach(request: &Request) -> Result<Vec<usize>> {
             .map(|offer| offer.host)
             .collect()
     } else {
-        map(request, &vec![Vec::new(); request.hosts.len()])?
+        map(request, &vec![Hardware::default(); request.hosts.len()])?
             .iter()
             .map(|rank| rank.host)
             .collect()
@@ -56,13 +59,13 @@ pub fn hosts_to_reach(request: &Request) -> Result<Vec<usize>> {
     Ok(hosts)
 }
 
-pub fn place(request: &Request, hardware: &Hardware) -> Result<Vec<Placed>> {
+pub fn place(request: &Request, hardware: &[Hardware]) -> Result<Vec<Placed>> {
     let on_host = |host: usize| format!("on {}", request.hosts[host].name);
-    let usable = |(host, cpus): (usize, &Vec<Cpu>)| match cpus.as_slice() {
-        [] => Ok(Vec::new()),
-        cpus => binding::usable(cpus, &request.policy).with_context(|| on_host(host)),
+    let usable = |(host, all): (usize, &Hardware)| match all.cpus.as_slice() {
+        [] => Ok(Hardware::default()),
+        _ => binding::usable(all, &request.policy).with_context(|| on_host(host)),
     };
-    let hardware: Vec<Vec<Cpu>> = hardware
+    let hardware: Vec<Hardware> = hardware
         .iter()
         .enumerate()
         .map(usable)
@@ -72,13 +75,17 @@ pub fn place(request: &Request, hardware: &Hardware) -> Result<Vec<Placed>> {
         let pinned = |&rank: &usize| {
             let cpus = request.pinned[rank]
                 .1
-                .cpus(&hardware[host], request.policy.cpu_level());
+                .cpus(&hardware[host].cpus, request.policy.cpu_level());
             cpus.with_context(|| format!("for rank {rank} of the rankfile"))
         };
-        let bindings = if request.pinned.is_empty() {
-            binding::bind(&hardware[host], members.len(), &request.policy)
-        } else {
+        let Hardware { cpus, quota } = &hardware[host];
+        let bindings = if !request.pinned.is_empty() {
             members.iter().map(pinned).collect()
+        } else if quota.is_some() && !request.policy.asks_for_binding() {
+            // A quota means that others use these CPUs too, and only the kernel knows which are free.
+            Ok(vec![cpus.clone(); members.len()])
+        } else {
+            binding::bind(cpus, members.len(), &request.policy)
         };
         for (rank, cpus) in members
             .into_iter()
@@ -99,19 +106,53 @@ pub fn by_host(ranks: &[Placed]) -> BTreeMap<usize, Vec<usize>> {
     members
 }
 
-fn map(request: &Request, hardware: &Hardware) -> Result<Vec<Placed>> {
+/// What to say of a job that has more ranks than this machine has cores.
+pub fn crowding(request: &Request, hardware: &[Hardware], ranks: &[Placed]) -> Option<String> {
+    let (policy, host) = (&request.policy, &hardware[ranks.first()?.host]);
+    let cores = binding::usable(host, policy)
+        .ok()?
+        .capacity(policy.cpu_level());
+    let is_unasked = request.pools.iter().all(|it| it.is_this_machine) && request.pinned.is_empty();
+    let source = host.quota.map_or("", |_| ", by the control group's quota");
+    let plural = if cores == 1 { "" } else { "s" };
+    (is_unasked && !policy.oversubscribe && ranks.len() > cores as usize).then(|| {
+        format!(
+            "{} ranks share {cores} core{plural}{source}; --oversubscribe leaves this notice out",
+            ranks.len()
+        )
+    })
+}
+
+fn map(request: &Request, hardware: &[Hardware]) -> Result<Vec<Placed>> {
+    let pools = request.pools.iter();
+    map_onto(request, hardware, pools.clone()).or_else(|error| {
+        let overflows = pools.map(|it| it.overflow.as_deref().unwrap_or(it));
+        match request.policy.forbids_overflow {
+            true => Err(error),
+            false => map_onto(request, hardware, overflows).or(Err(error)),
+        }
+    })
+}
+
+fn map_onto<'a>(
+    request: &'a Request,
+    hardware: &[Hardware],
+    pools: impl Iterator<Item = &'a Pool>,
+) -> Result<Vec<Placed>> {
     let policy = &request.policy;
-    let count = |host: usize, level| objects(&hardware[host], level).len().max(1) as u32;
-    let slots = |offer: &crate::hosts::Offer| Slots {
+    let count = |host: usize, level| objects(&hardware[host].cpus, level).len().max(1) as u32;
+    let slots = |offer: &Offer| Slots {
         host: offer.host,
         count: offer.slots.unwrap_or_else(|| {
-            (count(offer.host, policy.cpu_level()) / policy.cpus_per_rank.unwrap_or(1)).max(1)
+            (hardware[offer.host].capacity(policy.cpu_level()) / policy.cpus_per_rank.unwrap_or(1))
+                .max(1)
         }),
         max: offer.max_slots.unwrap_or(u32::MAX),
         quota: (policy.ranks_per_object.zip(policy.object))
             .map(|(ranks, level)| ranks.saturating_mul(count(offer.host, level)))
             .or(policy.ranks_per_host)
             .map(|quota| if offer.slots == Some(0) { 0 } else { quota }),
+        hand: (policy.object.filter(|_| policy.spans)).map_or(1, |it| count(offer.host, it)),
         taken: 0,
     };
     let mapper = |pool| Mapper {
@@ -120,7 +161,7 @@ fn map(request: &Request, hardware: &Hardware) -> Result<Vec<Placed>> {
         policy,
         slots: pool.offers.iter().map(slots).collect(),
     };
-    let mut mappers: Vec<Mapper> = request.pools.iter().map(mapper).collect();
+    let mut mappers: Vec<Mapper> = pools.map(mapper).collect();
     let mut ranks = Vec::new();
     for (program, part) in request.parts.iter().enumerate() {
         let hosts = if request.pinned.is_empty() {

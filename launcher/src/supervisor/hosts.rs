@@ -9,7 +9,7 @@ use super::Supervisor;
 use crate::link::{Agent, Link, Route};
 use crate::placement::growth::Capacity;
 use crate::protocol::Order;
-use crate::topology::Cpu;
+use crate::topology::Hardware;
 
 pub struct Hosts {
     agent: Arc<Agent>,
@@ -41,7 +41,7 @@ impl Hosts {
 }
 
 impl Supervisor {
-    pub(super) fn on_ready(&mut self, host: usize, cpus: Vec<Cpu>, machine: u64) {
+    pub(super) fn on_ready(&mut self, host: usize, cpus: Hardware, machine: u64) {
         let hosts = &mut self.hosts;
         hosts.capacities[host].learn(&self.job.request, &cpus);
         hosts.lost.remove(&host);

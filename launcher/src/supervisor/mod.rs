@@ -32,7 +32,7 @@ pub use observer::Observer;
 use crate::link::{Agent, Link, Route};
 use crate::protocol::{Action, Order, Report};
 use crate::request::Request;
-use crate::topology::Cpu;
+use crate::topology::Hardware;
 use events::Alarm;
 use patron::Patron;
 use spawns::Ticket;
@@ -103,7 +103,7 @@ struct Supervisor {
     observers: Vec<Box<dyn Observer>>,
     /// The hosts that have not answered yet, and the CPUs of those that have.
     pending: BTreeSet<usize>,
-    hardware: Vec<Vec<Cpu>>,
+    hardware: Vec<Hardware>,
     open_links: usize,
     hosts: hosts::Hosts,
     patron: Option<Patron>,
@@ -149,7 +149,7 @@ impl Supervisor {
         Supervisor {
             observers,
             pending: links.keys().copied().collect(),
-            hardware: vec![Vec::new(); request.hosts.len()],
+            hardware: vec![Hardware::default(); request.hosts.len()],
             open_links: links.len(),
             id: fastrand::u64(..),
             hosts: hosts::Hosts::new(agent, request.hosts.len()),

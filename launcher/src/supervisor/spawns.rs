@@ -12,7 +12,7 @@ use super::births::Birth;
 use super::events::Alarm;
 use super::worlds::Recipe;
 use crate::hosts::Directory;
-use crate::hosts::selection::Selection;
+use crate::hosts::selection::{Rule, Selection};
 use crate::placement::growth::{self, Soft, Wish};
 use crate::protocol::{Audience, Program, Readers};
 
@@ -136,7 +136,8 @@ impl Supervisor {
             )
             .join(","),
             file: file.as_deref(),
-            is_hydra: true,
+            rule: Rule::Hydra,
+            ..Selection::default()
         };
         let mut hosts = Vec::new();
         if !selection.is_empty() {
@@ -253,6 +254,8 @@ impl Supervisor {
             }),
             directory_is_required: it.wdir.is_some(),
             search_first: it.path.clone(),
+            withheld: self.job.request.withheld.clone(),
+            unset: Vec::new(),
         };
         let recipe = Recipe {
             programs: spawn.commands.iter().map(program).collect(),

@@ -30,7 +30,7 @@ impl Supervisor {
     /// The patron counts as the first job, and takes a slot.
     fn start_serving(&mut self) -> Result<()> {
         let output = Output::start(&self.job.request.options, 1, &self.events)?;
-        output.add_job(1, 0, 0)?;
+        output.add_job(1, 0, &[], &[])?;
         self.job.output = Some(output);
         self.job.firsts.push(0);
         for (host, capacity) in self
@@ -65,7 +65,11 @@ impl Supervisor {
 
     fn start_ranks(&mut self) -> Result<()> {
         let request = &self.job.request;
-        let ranks = placement::place(request, &std::mem::take(&mut self.hardware))?;
+        let hardware = std::mem::take(&mut self.hardware);
+        let ranks = placement::place(request, &hardware)?;
+        if let Some(notice) = placement::crowding(request, &hardware, &ranks) {
+            self.notify(notice);
+        }
         if let Readers::One(reader) = request.readers {
             ensure!(
                 (reader as usize) < ranks.len(),

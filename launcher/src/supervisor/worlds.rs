@@ -63,6 +63,9 @@ impl Supervisor {
                 host_names.push(request.hosts[rank.host].name.clone());
             }
         }
+        if let Some(output) = &self.job.output {
+            output.add_job(number, first, &hosts, &host_names)?;
+        }
         let command = |it: &Program| it.command.join(OsStr::new(" ")).display().to_string();
         let title = Vec::from_iter(recipe.programs.iter().map(command)).join(" : ");
         let forwarded = recipe
@@ -90,17 +93,17 @@ impl Supervisor {
                 ..recipe.universe
             },
             programs: recipe.programs,
-            environment: (!request.options.genvnone)
-                .then(|| forwarded.into_iter().chain([word]).collect()),
+            environment: forwarded.into_iter().chain([word]).collect(),
             readers: recipe.readers,
             wants_terminal: std::io::stdout().is_terminal()
-                && request.options.output_filename.is_none(),
+                && !self
+                    .job
+                    .output
+                    .as_ref()
+                    .is_some_and(output::Output::saves_stdout),
             output_window: self.job.output.as_ref().map_or(0, output::Output::window),
             periods: Periods::of(&request.settings),
         }));
-        if let Some(output) = &self.job.output {
-            output.add_job(number, first, ranks.len())?;
-        }
         let members = placement::by_host(&ranks);
         let hosts = Vec::from_iter(members.keys().copied());
         self.job.order_each(&hosts, &description);

@@ -151,7 +151,7 @@ fn mistakes_are_explained() {
     for (line, message) in [
         ("--oversubscibe true", "did you mean --oversubscribe?"),
         ("-n", "-n lacks a value"),
-        ("-n 0 true", "0 is not in 1..=1000000"),
+        ("-N 0 true", "0 is not in 1..=1000000"),
         ("-n 2", "name a program"),
         ("true :", "name a program"),
         ("--host '' true", "--host is empty"),

@@ -2,6 +2,7 @@
 //! this machine; real sshd and Slurm are left to `ci/checks`.
 
 mod command_line;
+mod dialects;
 mod doctor;
 mod endings;
 mod harness;

@@ -5,7 +5,7 @@ use std::process::Command;
 use crate::harness::{Run, Scratch};
 
 /// The host of each rank, joined into one word.
-fn hosts(command: &mut Command) -> String {
+pub fn hosts(command: &mut Command) -> String {
     let ended = command.run().succeeds();
     ended
         .stdout
@@ -36,7 +36,8 @@ fn slots_follow_open_mpi_unless_the_spelling_is_hydra_s() {
         ("-hosts q,r -ppn 2 -n 5", "qqrrq"),
         ("-machinefile mixed", "qqrr"),
         ("--hostfile mixed -n 6 --oversubscribe", "qqrrrr"),
-        ("--hostfile mixed --host r", "rr"),
+        ("--hostfile mixed --host r", "r"),
+        ("--hostfile mixed --host r -n 2", "rr"),
         ("-f hydra -n 7", "qqrqqqr"),
         ("-H q --rankfile ranks", "rsq"),
         ("-H q:2,r:2 -n 1 first :", "qqrr"),

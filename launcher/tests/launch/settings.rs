@@ -63,15 +63,17 @@ fn a_bad_queue_string_is_refused_before_any_rank_starts() {
 }
 
 #[test]
-fn the_page_of_settings_is_current() {
-    let page = Scratch::new()
-        .rmpirun("--print settings")
-        .run()
-        .succeeds()
-        .stdout;
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/settings.md");
-    assert!(
-        page == std::fs::read_to_string(path).unwrap(),
-        "run `make docs`"
-    );
+fn the_pages_of_settings_and_flags_are_current() {
+    for name in ["settings", "flags"] {
+        let page = Scratch::new()
+            .rmpirun(&format!("--print {name}"))
+            .run()
+            .succeeds()
+            .stdout;
+        let path = format!("{}/../docs/{name}.md", env!("CARGO_MANIFEST_DIR"));
+        assert!(
+            page == std::fs::read_to_string(path).unwrap(),
+            "run `make docs`"
+        );
+    }
 }

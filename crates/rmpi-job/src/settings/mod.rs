@@ -118,6 +118,7 @@ pub fn assignments(variables: impl Iterator<Item = (OsString, OsString)>) -> Vec
         let of_mpich = OF_MPICH.iter().find(|(known, _)| *known == variable);
         let name = native
             .or(variable.strip_prefix("OMPI_MCA_"))
+            .or(variable.strip_prefix("PRTE_MCA_"))
             .or(of_mpich.filter(is_number).map(|(_, name)| *name))?
             .to_ascii_lowercase();
         Some(Assignment {

@@ -158,8 +158,8 @@ settings! {
 
     // The launcher
 
-    /// The command that reaches another host, called as `AGENT HOST COMMAND`. Empty means `srun`
-    /// inside a Slurm allocation and `ssh` elsewhere. `fork` plays every host on this machine.
+    /// The command that reaches another host, called as `AGENT HOST COMMAND`. Empty means the
+    /// scheduler's tool inside an allocation, and `ssh` elsewhere. `fork` plays every host on this machine.
     launch_agent: String = "", "plm_rsh_agent", "plm_ssh_agent", "orte_rsh_agent";
     /// More arguments for the launch agent.
     launch_agent_args: String = "", "plm_rsh_args", "plm_ssh_args";

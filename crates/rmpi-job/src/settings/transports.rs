@@ -9,8 +9,8 @@ pub enum Kind {
     Verbs,
 }
 
-/// Open MPI's components that have no counterpart here. Scripts name them mostly to avoid them.
-const FOREIGN: [&str; 7] = ["uct", "ofi", "usnic", "smcuda", "ugni", "portals4", "scif"];
+/// Open MPI's networks that have no counterpart here. To ask for one is to ask for the fastest there is.
+const FOREIGN: [&str; 5] = ["uct", "ofi", "usnic", "ugni", "portals4"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum TransportChoice {
@@ -47,8 +47,15 @@ impl Value for TransportChoice {
                 "openib" | "verbs" => kinds.push(Kind::Verbs),
                 "vader" | "sm" | "shm" => kinds.push(Kind::SharedMemory),
                 "tcp" => kinds.push(Kind::Tcp),
-                "self" => {}
-                name if FOREIGN.contains(&name) => {}
+                "smcuda" if excluded.is_none() => kinds.push(Kind::SharedMemory),
+                "self" | "smcuda" | "scif" => {}
+                name if FOREIGN.contains(&name) => {
+                    kinds.extend(
+                        [Kind::Verbs, Kind::Tcp]
+                            .iter()
+                            .filter(|_| excluded.is_none()),
+                    );
+                }
                 name if name.starts_with('^') => {
                     return Err(
                         "one ^ goes at the very start, and applies to the whole list".into(),

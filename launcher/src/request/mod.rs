@@ -1,24 +1,24 @@
 //! The job that the user asked for, checked as far as it can be before any host is contacted.
 
+mod variables;
+
 use std::collections::{HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use rmpi_job::Settings;
 
+use crate::cli::spellings::Dialect;
 use crate::cli::{CommandLine, JobOptions, ProgramOptions};
 use crate::config::Config;
 use crate::hosts::scheduler::Allocation;
-use crate::hosts::selection::Selection;
+use crate::hosts::selection::{Rule, Selection};
 use crate::hosts::{Directory, Host, Pool};
 use crate::placement::policy::Policy;
 use crate::placement::rankfile::{self, Pinning, Place};
 use crate::protocol::{Program, Readers, Variables};
 use crate::text_file::TextFile;
-use crate::topology::{self, Level};
 
 #[derive(Debug)]
 pub struct Request {
@@ -27,6 +27,8 @@ pub struct Request {
     pub parts: Vec<Part>,
     /// Those that every program gets, a spawned one too.
     pub variables: Variables,
+    /// See [`Program::withheld`].
+    pub withheld: Vec<String>,
     pub hosts: Vec<Host>,
     pub pools: Vec<Pool>,
     /// From a rankfile: the host and CPUs of each rank. Empty without one.
@@ -34,7 +36,7 @@ pub struct Request {
     pub policy: Policy,
     pub readers: Readers,
     pub timeout: Option<Duration>,
-    pub in_slurm: bool,
+    pub allocation: Option<Allocation>,
     /// What the user should know before the job starts.
     pub notices: Vec<String>,
 }
@@ -66,63 +68,85 @@ impl Request {
                 "name a program to run, as in: rmpirun -n 2 ./app. rmpirun --help shows the flags"
             );
         }
-        let mut notices = Vec::new();
+        let mut notices = line.notices.clone();
         let (first, job) = (&line.programs[0].0, &line.job);
-        let mut shared = variables(
-            job.genvlist.iter().chain(&job.genv).chain(&first.export),
-            &mut notices,
-        )?;
-        let config = Config::gather(
-            crate::prefix().as_deref(),
-            shared.iter().cloned(),
-            &line.settings,
-        )?;
+        let mut shared = variables::shared(job, first, &mut notices)?;
+        let config = Config::gather(crate::prefix().as_deref(), shared.iter().cloned(), &line)?;
         notices.extend(config.notices());
-        shared.extend(
-            config
-                .variables
-                .into_iter()
-                .map(|(name, value)| (name.into(), value.into())),
-        );
-        let allocation = Allocation::from_environment()?;
+        let of_settings = config.variables.into_iter();
+        let of_settings: Variables = of_settings
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect();
+        shared.extend(of_settings.iter().cloned());
+        let allocation = if job.no_allocation {
+            None
+        } else {
+            Allocation::from_environment()?
+        };
+        let own = variables::own(job, first, true, &shared, &mut Vec::new())?;
+        let threads = variables::value_of("OMP_NUM_THREADS", &own);
         let mut request = Request {
-            policy: policy(job, &config.settings)?,
+            policy: Policy::new(&config.settings, job, threads.as_deref())?,
             readers: readers(job.stdin.as_deref())?,
             timeout: timeout(job)?,
-            in_slurm: allocation
-                .as_ref()
-                .is_some_and(|allocation| allocation.is_slurm),
+            allocation,
             settings: config.settings,
             options: line.job.clone(),
             parts: Vec::new(),
-            variables: shared.clone(),
+            variables: variables::own(
+                job,
+                &ProgramOptions::default(),
+                true,
+                &shared,
+                &mut Vec::new(),
+            )?,
+            withheld: variables::withheld(job, &ProgramOptions::default()),
             hosts: Vec::new(),
             pools: Vec::new(),
             pinned: Vec::new(),
             notices,
         };
+        request.check_prefix();
+        if line.dialect == Dialect::Hydra {
+            request.policy.bind_as_hydra();
+        }
+        let wrapper = shlex::split(job.exec_agent.as_deref().unwrap_or(""));
+        let wrapper = wrapper.context("--exec-agent has an unclosed quote")?;
         let mut directory = Directory::default();
         for (options, command) in &line.programs {
-            let pool = request.pool_for(options, allocation.as_ref(), &mut directory)?;
-            // The first program's `-x` is already among the shared variables.
-            let exports = options.export.iter().filter(|_| !request.parts.is_empty());
-            let own = variables(exports.chain(&options.env), &mut request.notices)?;
-            let wdir = options.wdir.as_ref().or(first.wdir.as_ref());
+            let pool = request.pool_for(options, &line, &mut directory)?;
+            let wdir = job.gwdir.as_ref().or(options.wdir.as_ref());
+            // Under Intel MPI a program's own list also keeps `-genv` out.
+            let is_apart =
+                line.dialect == Dialect::Intel && (options.envnone || !options.envlist.is_empty());
+            let shared = if is_apart { &of_settings } else { &shared };
+            let is_first = request.parts.is_empty();
             let program = Program {
-                command: command.clone(),
-                variables: shared.iter().cloned().chain(own).collect(),
+                command: wrapper
+                    .iter()
+                    .map(Into::into)
+                    .chain(command.clone())
+                    .collect(),
+                variables: variables::own(job, options, is_first, shared, &mut request.notices)?,
                 directory: working_directory(wdir.map(PathBuf::as_path))?.into(),
                 directory_is_required: wdir.is_some(),
-                search_first: options.path.clone(),
+                search_first: options.path.clone().or(job.gpath.clone()),
+                withheld: variables::withheld(job, options),
+                unset: [first.unset_env.as_slice(), &options.unset_env].concat(),
             };
             request.parts.push(Part {
                 program,
-                ranks: options.ranks,
+                ranks: options.ranks.filter(|&it| it > 0),
                 pool,
             });
         }
-        if let Some(path) = &job.rankfile {
-            request.pin(path, &mut directory)?;
+        if let Some(path) = request
+            .policy
+            .file
+            .clone()
+            .filter(|_| !request.policy.is_sequential)
+        {
+            request.pin(&path, &mut directory)?;
         }
         request.hosts = directory.hosts;
         let mut seen = HashSet::new();
@@ -132,20 +156,43 @@ impl Request {
         Ok(request)
     }
 
+    /// A script's `--prefix` names its old MPI, where our daemon is not.
+    fn check_prefix(&mut self) {
+        let is_foreign = |prefix: &mut PathBuf| {
+            let has = |name| prefix.join("bin").join(name).exists();
+            !has("rmpirun") && (has("orted") || has("prted"))
+        };
+        if let Some(prefix) = self.options.prefix.take_if(is_foreign) {
+            (self.notices).push(format!(
+                "--prefix has no effect: {} holds Open MPI",
+                prefix.display()
+            ));
+        }
+    }
+
     /// A program that names no hosts shares the first program's.
     fn pool_for(
         &mut self,
         options: &ProgramOptions,
-        allocation: Option<&Allocation>,
+        line: &CommandLine,
         directory: &mut Directory,
     ) -> Result<usize> {
+        let (job, policy) = (&self.options, &self.policy);
+        let spelling = options.shared_spelling.as_deref().filter(|it| *it != "H");
         let mut selection = Selection {
             list: [options.host.as_slice(), &options.hosts].concat().join(","),
             file: options
                 .hostfile
                 .as_deref()
-                .or(options.hydra_hostfile.as_deref()),
-            is_hydra: !options.hosts.is_empty() || options.hydra_hostfile.is_some(),
+                .or(options.hydra_file.as_deref()),
+            rule: Rule::OpenMpi,
+            is_shared_flag: spelling.is_some(),
+            is_machinefile: spelling.is_some_and(|it| it.starts_with("machine")),
+            has_several_programs: line.programs.len() > 1,
+            has_rank_count: options.ranks.is_some(),
+            ranks_per_turn: job.ppn,
+            default_slots: job.default_slots,
+            skips_this_machine: policy.skips_this_machine,
         };
         ensure!(
             !selection.list.is_empty() || options.host.len() + options.hosts.len() == 0,
@@ -154,22 +201,31 @@ impl Request {
         if selection.is_empty() && !self.pools.is_empty() {
             return Ok(0);
         }
-        if selection.is_empty()
-            && allocation.is_none()
-            && !self.settings.default_hostfile.is_empty()
-        {
-            selection.file = Some(Path::new(&self.settings.default_hostfile));
+        let mut is_hydra_s = !options.hosts.is_empty() || options.hydra_file.is_some();
+        let is_undecided = spelling.is_some() || selection.is_empty();
+        let default_file = Some(Path::new(&self.settings.default_hostfile))
+            .filter(|it| !["", "none"].map(Path::new).contains(it) && self.allocation.is_none());
+        if policy.is_sequential && policy.file.is_some() {
+            selection.file = policy.file.as_deref();
+        } else if selection.is_empty() && job.hydra_hostfile.is_some() {
+            (selection.file, is_hydra_s) = (job.hydra_hostfile.as_deref(), true);
+        } else if selection.is_empty() && default_file.is_some() {
+            selection.file = default_file;
+        } else if selection.is_empty() && self.allocation.is_none() {
+            selection.list = job.default_hosts.clone().unwrap_or_default();
         }
-        let mut pool = selection.into_pool(allocation, directory, &mut self.notices)?;
-        if let Some(ranks) = self.options.ppn {
-            let mut seen = HashSet::new();
-            pool.offers
-                .retain(|offer| offer.slots != Some(0) && seen.insert(offer.host));
-            for offer in &mut pool.offers {
-                offer.slots = Some(ranks.min(offer.max_slots.unwrap_or(ranks)));
-            }
-            pool.wraps = true;
-        }
+        let is_default_file = selection.file.is_some() && selection.file == default_file;
+        selection.rule = match line.dialect {
+            _ if policy.is_sequential => Rule::Sequence,
+            Dialect::Intel if is_hydra_s => Rule::Intel,
+            _ if is_hydra_s => Rule::Hydra,
+            _ if !is_undecided || is_default_file => Rule::OpenMpi,
+            Dialect::Intel => Rule::Intel,
+            Dialect::Hydra => Rule::Hydra,
+            Dialect::Unknown if spelling.is_some() => Rule::Either,
+            Dialect::Unknown | Dialect::OpenMpi => Rule::OpenMpi,
+        };
+        let pool = selection.into_pool(self.allocation.as_ref(), directory, &mut self.notices)?;
         self.pools.push(pool);
         Ok(self.pools.len() - 1)
     }
@@ -204,25 +260,6 @@ impl Request {
     }
 }
 
-fn policy(options: &JobOptions, settings: &Settings) -> Result<Policy> {
-    let mut policy = Policy::new(settings)?;
-    policy.threads_are_cpus |= options.use_hwthread_cpus;
-    if let Some(list) = &options.cpu_set {
-        let bad = || format!("--cpu-set cannot be {list:?}; write cores and ranges, as in 0-3,8");
-        policy.cpu_set = Some(topology::parse_list(list).with_context(bad)?);
-    }
-    if let Some(ranks) = options.npernode {
-        ensure!(
-            policy.ranks_per_object.is_none(),
-            "-N and --map-by ppr: both count ranks; keep one"
-        );
-        policy.ranks_per_host = Some(ranks);
-    } else if policy.object == Some(Level::Host) {
-        policy.ranks_per_host = policy.ranks_per_object.take();
-    }
-    Ok(policy)
-}
-
 fn readers(who: Option<&str>) -> Result<Readers> {
     Ok(match who.unwrap_or("0") {
         "all" => Readers::All,
@@ -244,38 +281,6 @@ fn timeout(options: &JobOptions) -> Result<Option<Duration>> {
         (None, Err(_)) => 0,
     };
     Ok((seconds > 0).then(|| Duration::from_secs(seconds.into())))
-}
-
-/// Reads `NAME=VALUE`, `NAME` for its value here, and `PREFIX*` for all that start so.
-fn variables<'a>(
-    words: impl Iterator<Item = &'a OsString>,
-    notices: &mut Vec<String>,
-) -> Result<Variables> {
-    let mut variables = Variables::new();
-    for word in words {
-        let mut parts = word
-            .as_bytes()
-            .splitn(2, |&byte| byte == b'=')
-            .map(OsStr::from_bytes);
-        let name = parts.next().filter(|name| !name.is_empty());
-        let name = name.with_context(|| format!("{word:?} names no variable; write NAME=VALUE"))?;
-        if let Some(value) = parts
-            .next()
-            .map(OsString::from)
-            .or_else(|| std::env::var_os(name))
-        {
-            variables.push((name.into(), value));
-        } else if let Some(start) = name.as_bytes().strip_suffix(b"*") {
-            variables
-                .extend(std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(start)));
-        } else {
-            notices.push(format!(
-                "{} is not set here, so it is not forwarded",
-                name.display()
-            ));
-        }
-    }
-    Ok(variables)
 }
 
 fn working_directory(requested: Option<&Path>) -> Result<PathBuf> {
