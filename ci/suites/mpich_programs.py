@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from outside import CACHE
+from outside import CACHE, attempt
 
 HERE = Path(__file__).resolve().parent
 # testlist.cvar only repeats entries under MPICH's own algorithm settings.
@@ -25,10 +25,13 @@ CONFIGURE = (
 )
 FORTRAN_DIRECTORIES = ("f77", "f90", "f08")
 CONFIGURE_FORTRAN = (
-    "./configure --enable-fortran=all --enable-threads=multiple --disable-cxx --disable-dtpools "
+    # Outside MPICH's own tree, it would leave out f08.
+    """sed -i '/enable_f08" = "yes"/s/ -a "$FROM_MPICH" = "yes"//' configure && """
+    "./configure --enable-fortran=all --enable-threads=multiple --disable-cxx "
     "--disable-dependency-tracking --disable-shared CC=mpicc MPICC=mpicc F77=mpif77 MPIF77=mpif77 "
-    "FC=mpifort MPIFC=mpifort MPIEXEC=mpiexec CFLAGS='-O0 -w' FCFLAGS='-O0 -w' "
-    "FFLAGS='-O0 -w -fallow-argument-mismatch' && make -C util"
+    "FC=mpifort MPIFC=mpifort MPIEXEC=mpiexec CFLAGS='-O0 -w' "
+    "FFLAGS='-O0 -w -fallow-argument-mismatch' FCFLAGS='-O0 -w -fallow-argument-mismatch' "
+    "&& make -C dtpools && make -C util"
 )
 SHORTCUT = HERE / "mpich_dtpools.h"
 LIBRARIES = (
@@ -185,3 +188,11 @@ def build(chosen: list[Entry]) -> None:
         words = shlex.join([*make_variables(directory), *sorted(names)])
         with only_builder(tree):
             shell(f"{MAKE} -k {words}", tree.suite / directory, tree)
+
+
+def build_errors(entry: Entry) -> str:
+    """What the compiler says of a program that does not build."""
+    command = ["make", "-s", *make_variables(entry.program.parent), entry.program.name]
+    with only_builder(entry.tree):
+        output = attempt(["env", "LC_ALL=C", *command], entry.path.parent).stdout
+    return "\n".join(line for line in output.splitlines() if "rror:" in line)

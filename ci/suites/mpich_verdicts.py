@@ -21,6 +21,7 @@ class Ending:
     status: int
     output: str
     timed_out: bool = False
+    built: bool = True
 
 
 @dataclass
@@ -32,6 +33,8 @@ class KnownFailure:
     transports: tuple[str, ...] = TRANSPORTS
     # Only where the program itself has a race, which `reason` names.
     may_pass: bool = False
+    # Where the program is invalid, `output` is the compiler's errors.
+    builds: bool = True
 
     def __post_init__(self) -> None:
         if not 0 <= self.status < TIMED_OUT:
@@ -47,11 +50,13 @@ def known_failures(transport: str) -> dict[str, KnownFailure]:
     return {name: it for it in failures if transport in it.transports for name in it.programs}
 
 
-def judge(entry: Entry, ending: Ending | None, known: KnownFailure | None) -> tuple[Verdict, str]:
-    """The verdict and its reason. An entry that did not build has no ending."""
-    if ending is None:
-        return "FAILED", "does not build"
+def judge(entry: Entry, ending: Ending, known: KnownFailure | None) -> tuple[Verdict, str]:
+    """The verdict and its reason."""
     status, output = ending.status, ending.output.strip()
+    if not ending.built:
+        if known and not known.builds and re.fullmatch(known.output, output):
+            return "known", known.reason
+        return "FAILED", f"does not build\n{output}"
     if ending.timed_out:
         return "FAILED", f"timed out\n{output}"
     if entry.must_fail:
@@ -66,6 +71,6 @@ def judge(entry: Entry, ending: Ending | None, known: KnownFailure | None) -> tu
         return "ok", ""
     if passed:
         return "FAILED", "it passes, so take it out of mpich-known-failures.toml"
-    if status == known.status and re.fullmatch(known.output, output):
+    if known.builds and status == known.status and re.fullmatch(known.output, output):
         return "known", known.reason
     return "FAILED", f"status {status}, and not as in mpich-known-failures.toml\n{output}"

@@ -14,11 +14,12 @@ TIMEOUT = Entry(Path("init/timeout"), 2, options={"resultTest": "TestErrFatal"})
 KNOWN = KnownFailure(["pt2pt/scancel"], 1, "Found 2 errors", "it cancels a small send")
 CLEAN = Ending(0, " No Errors\n")
 SYMPTOM = Ending(1, " Found 2 errors\n")
+UNBUILT = Ending(1, SYMPTOM.output, built=False)
 
 
 class Verdicts(unittest.TestCase):
     def expect(
-        self, verdict: str, entry: Entry, known: KnownFailure | None, *endings: Ending | None
+        self, verdict: str, entry: Entry, known: KnownFailure | None, *endings: Ending
     ) -> None:
         for ending in endings:
             self.assertEqual(judge(entry, ending, known)[0], verdict, ending)
@@ -26,7 +27,9 @@ class Verdicts(unittest.TestCase):
     def test_only_a_clean_end_passes(self) -> None:
         self.expect("ok", PLAIN, None, CLEAN)
         unclean = [Ending(0, ""), Ending(1, CLEAN.output), Ending(0, f"Skipped\n{CLEAN.output}")]
-        self.expect("FAILED", PLAIN, None, None, SYMPTOM, Ending(0, CLEAN.output, True), *unclean)
+        self.expect(
+            "FAILED", PLAIN, None, UNBUILT, SYMPTOM, Ending(0, CLEAN.output, True), *unclean
+        )
 
     def test_a_known_failure_is_excused_only_by_its_symptom(self) -> None:
         self.expect("known", PLAIN, KNOWN, SYMPTOM)
@@ -35,10 +38,15 @@ class Verdicts(unittest.TestCase):
 
     def test_a_crash_a_hang_or_a_failed_build_is_never_excused(self) -> None:
         crashes = [Ending(status, SYMPTOM.output) for status in (110, 111, 124, 127, 134, 139)]
-        self.expect("FAILED", PLAIN, KNOWN, None, Ending(1, SYMPTOM.output, True), *crashes)
-        self.expect("FAILED", FATAL, None, None, CLEAN, *crashes)
+        self.expect("FAILED", PLAIN, KNOWN, UNBUILT, Ending(1, SYMPTOM.output, True), *crashes)
+        self.expect("FAILED", FATAL, None, UNBUILT, CLEAN, *crashes)
         for crash in crashes:
             self.assertRaises(ValueError, KnownFailure, ["pt2pt/scancel"], crash.status, "", "")
+
+    def test_an_invalid_program_is_excused_only_by_its_compilers_words(self) -> None:
+        invalid = KnownFailure(KNOWN.programs, 1, KNOWN.output, "it is invalid", builds=False)
+        self.expect("known", PLAIN, invalid, UNBUILT)
+        self.expect("FAILED", PLAIN, invalid, CLEAN, SYMPTOM, Ending(1, "Error: no", built=False))
 
     def test_a_known_failure_that_passes_is_reported(self) -> None:
         verdict, why = judge(PLAIN, CLEAN, KNOWN)

@@ -9,10 +9,13 @@ fn main() -> ExitCode {
         Some("mpi.h") => print!("{}", header(Abi::Mpich)),
         Some("mpi_abi.h") => print!("{}", header(Abi::Standard)),
         Some("mpif.h") => print!("{}", fortran::include_file()),
-        Some("modules.f90") => print!("{}", fortran::modules()),
+        Some("modules.F90") => print!("{}", fortran::modules()),
+        Some("entries.f90") => print!("{}", fortran::gfortran_entries()),
         Some("coverage") => print!("{}", coverage()),
         _ => {
-            eprintln!("usage: rmpi-c-table mpi.h | mpi_abi.h | mpif.h | modules.f90 | coverage");
+            eprintln!(
+                "usage: rmpi-c-table mpi.h | mpi_abi.h | mpif.h | modules.F90 | entries.f90 | coverage"
+            );
             return ExitCode::from(2);
         }
     }

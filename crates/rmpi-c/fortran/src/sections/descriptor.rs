@@ -9,7 +9,7 @@ const MOST_DIMENSIONS: usize = 15;
 pub struct Section {
     pub address: Pointer,
     element_bytes: isize,
-    /// 0 once it is known to be contiguous, and -1 if its strides cannot be read.
+    /// 0 if it is contiguous, and -1 if its strides cannot be read.
     rank: isize,
     extents: [isize; MOST_DIMENSIONS],
     strides: [isize; MOST_DIMENSIONS],
@@ -25,26 +25,61 @@ struct Descriptor {
     rank: u8,
 }
 
+unsafe fn dimension(descriptor: *const Descriptor, index: usize) -> [isize; 3] {
+    descriptor.add(1).cast::<[isize; 3]>().add(index).read()
+}
+
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rmpi_read_descriptor(
-    descriptor: *const Descriptor,
-    is_contiguous: bool,
-    section: *mut Section,
-) {
+unsafe extern "C" fn rmpi_read_descriptor(descriptor: *const Descriptor, section: *mut Section) {
     (*section).address = (*descriptor).address;
     (*section).element_bytes = (*descriptor).element_bytes;
     let rank = (*section).rank;
-    if is_contiguous {
-        (*section).rank = 0;
-        return;
-    }
-    let dimensions = descriptor.add(1).cast::<[isize; 3]>();
+    let (mut bytes, mut has_gaps) = ((*descriptor).element_bytes, false);
     for index in 0..rank as usize {
-        let [_, extent, stride] = dimensions.add(index).read();
+        let [_, extent, stride] = dimension(descriptor, index);
         (*section).strides[index] = stride;
-        if extent != (*section).extents[index] || rank != (*descriptor).rank.into() {
+        if extent.max(0) != (*section).extents[index].max(0) || rank != (*descriptor).rank.into() {
             (*section).rank = -1;
+            return;
         }
+        has_gaps |= extent != 1 && stride != bytes;
+        // An array of assumed size, which is contiguous, ends in an extent of -1.
+        bytes *= extent.max(0);
+    }
+    if !has_gaps || bytes == 0 {
+        (*section).rank = 0;
+    }
+}
+
+/// gfortran's own descriptor, for which `entries.f90` has 50 words.
+#[repr(C)]
+struct Native {
+    address: Pointer,
+    offset: isize,
+    element_bytes: isize,
+    version: i32,
+    rank: u8,
+    type_and_attribute: [u8; 3],
+    /// The bytes that strides count in.
+    span: isize,
+    /// Each one's stride, lower bound and upper bound.
+    dimensions: [[isize; 3]; MOST_DIMENSIONS],
+}
+
+/// gfortran's own conversion rounds a stride to whole elements.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rmpi_gfortran_descriptor_(descriptor: *const Descriptor, native: *mut Native) {
+    const ASSUMED_TYPE: u8 = 11;
+    (*native).address = (*descriptor).address;
+    (*native).offset = 0;
+    (*native).element_bytes = (*descriptor).element_bytes;
+    (*native).version = 0;
+    (*native).rank = (*descriptor).rank;
+    (*native).type_and_attribute = [ASSUMED_TYPE, 0, 0];
+    (*native).span = 1;
+    for index in 0..(*descriptor).rank.into() {
+        let [_, extent, stride] = dimension(descriptor, index);
+        (*native).dimensions[index] = [stride, 0, extent - 1];
     }
 }
 

@@ -20,7 +20,10 @@ fn list(names: &[String]) -> String {
 /// The type, attributes and shape of a dummy argument, with `@` for its name.
 fn declaration(procedure: &Procedure, it: &Parameter, role: Role, module: Module) -> String {
     let is_f08 = module == Module::F08;
+    // Unless the dummy is a target, gfortran concludes that no later call touches the argument.
+    let is_kept = procedure.buffer_use() != Use::Call;
     let intent = match (role, it.intent()) {
+        (Role::Opaque, _) if is_kept => ", intent(in), target".to_owned(),
         (Role::Opaque, _) if !procedure.name.contains("_get") => ", intent(in)".to_owned(),
         (_, "in") => ", intent(in)".to_owned(),
         // An output may be a sentinel, or may be left as it was.
@@ -31,20 +34,30 @@ fn declaration(procedure: &Procedure, it: &Parameter, role: Role, module: Module
         (_, intent) => format!(", intent({intent})"),
     };
     let address = "integer(MPI_ADDRESS_KIND)";
+    let unchecked = |base: &str| {
+        format!(
+            "!GCC$ ATTRIBUTES NO_ARG_CHECK :: @\n    !DEC$ ATTRIBUTES NO_ARG_CHECK :: @\n    !DIR$ IGNORE_TKR @\n    {base} :: @(*)"
+        )
+    };
+    // Programs pass scalars for the arrays that `MPI_IN_PLACE` makes MPI ignore, and an array of
+    // datatypes to `MPI_Alltoallv`. MPICH's module long allowed both.
+    let is_loose = procedure.call.implementation == "alltoallv"
+        && (it.is_array() && it.name.starts_with('s') || it.name.ends_with("type"));
     let (base, shape) = match role {
+        _ if is_loose && !is_f08 => return unchecked("integer"),
         Role::Choice if is_f08 => {
-            let is_later = procedure.buffer_use() != Use::Call;
-            let asynchronous = if is_later { ", asynchronous" } else { "" };
+            let asynchronous = if is_kept {
+                ", asynchronous, target"
+            } else {
+                ""
+            };
             return format!("type(*){intent}{asynchronous} :: @(..)");
         }
         Role::Allocated | Role::Detached if is_f08 => ("type(c_ptr)".to_owned(), ""),
         Role::Allocated if module == Module::MpiWithPointers => ("type(c_ptr)".to_owned(), ""),
         Role::Allocated => (address.to_owned(), ""),
-        Role::Choice | Role::Detached | Role::Absent => {
-            return "!GCC$ ATTRIBUTES NO_ARG_CHECK :: @\n    !DEC$ ATTRIBUTES NO_ARG_CHECK :: @\n    \
-                    !DIR$ IGNORE_TKR @\n    type(*) :: @(*)"
-                .to_owned();
-        }
+        Role::Choice if is_kept => return unchecked("type(*), target"),
+        Role::Choice | Role::Detached | Role::Absent => return unchecked("type(*)"),
         Role::Callback if is_f08 => return format!("procedure(MPI_{}) :: @", it.base),
         Role::Callback => return "external :: @".to_owned(),
         Role::Status => {
@@ -117,6 +130,33 @@ pub fn interface(procedure: &Procedure, name: &str, module: Module) -> String {
     format!(
         "{}  end {keyword}\n",
         heading(procedure, name, module, "import")
+    )
+}
+
+/// The interface of the [`entry`] for the procedure `name`.
+pub fn entry_interface(procedure: &Procedure, name: &str) -> String {
+    let interface = interface(procedure, &format!("rmpi_{name}"), Module::F08);
+    interface.replacen(")\n    import", ") bind(C)\n    import", 1)
+}
+
+/// It gets C's descriptors, and passes gfortran's own to `name`, which a profiler may have defined.
+/// All arguments are addresses, so their types do not matter here.
+pub fn entry(procedure: &Procedure, name: &str) -> String {
+    let (mut dummies, mut arguments) = (Vec::new(), Vec::new());
+    let (mut locals, mut calls) = (String::new(), String::new());
+    for (Parameter { name, .. }, role) in procedure.dummies() {
+        dummies.push(name.to_owned());
+        if role == Role::Choice {
+            locals += &format!("  integer(8) :: {name}_native(50)\n");
+            calls += &format!("  call rmpi_gfortran_descriptor({name}, {name}_native)\n");
+            arguments.push(format!("{name}_native"));
+        } else {
+            arguments.push(name.to_owned());
+        }
+    }
+    let [dummies, arguments] = [dummies, arguments].map(|names| list(&names));
+    format!(
+        "subroutine rmpi_{name}({dummies}, ierror) bind(C)\n  implicit integer(a-z)\n{locals}{calls}  call {name}({arguments}, ierror)\nend subroutine\n"
     )
 }
 

@@ -10,7 +10,7 @@ mod symbols;
 use std::env;
 use std::process::{Command, Stdio};
 
-pub use source::{include_file, modules};
+pub use source::{gfortran_entries, include_file, modules};
 
 use crate::{Abi, write_output};
 

@@ -126,11 +126,15 @@ impl Procedure {
             Use::Open
         } else if has_request {
             Use::Request
-        } else if self.chapter.starts_with("One-sided") {
+        } else if self.chapter.starts_with("One-sided") && self.has(Role::Choice) {
             Use::Open
         } else {
             Use::Call
         }
+    }
+
+    pub fn keeps_a_buffer(&self) -> bool {
+        self.has(Role::Choice) && self.buffer_use() != Use::Call
     }
 
     /// Whether a buffer's count and datatype, which follow it, describe all that the call touches.

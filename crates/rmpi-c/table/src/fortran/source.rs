@@ -1,6 +1,6 @@
 //! `mpif.h` and the source of the modules, which are for the MPICH ABI.
 
-use super::declarations::{Module, definition, interface, widths};
+use super::declarations::{Module, definition, entry, entry_interface, interface, widths};
 use super::procedure::{Procedure, Role, procedures};
 use super::symbols::CALLBACKS;
 use crate::parameter::HANDLES;
@@ -104,7 +104,7 @@ pub fn modules() -> String {
     let definitions = with_sections
         .flat_map(|it| ["", "P"].map(|p| definition(it, &format!("{p}{}", it.f08_name()))));
     let handles = constants().into_iter().filter(|it| it.handle().is_some());
-    let template = include_str!("../../modules.f90.in").lines();
+    let template = include_str!("../../modules.F90.in").lines();
     let for_each_handle = |line: &str| match line.contains("@Handle") {
         true => HANDLES
             .map(|kind| line.replace("@Handle", kind).replace("; ", "\n  ") + "\n")
@@ -162,11 +162,32 @@ fn f08_interfaces(generics: &[(&str, Vec<&Procedure>)]) -> String {
     let mut out = String::new();
     for (generic, specifics) in generics {
         for p in ["", "P"] {
-            let specific =
-                |it: &&Procedure| interface(it, &format!("{p}{}", it.f08_name()), Module::F08);
-            let specifics = String::from_iter(specifics.iter().map(specific));
-            out += &format!("  interface {p}{generic}\n{specifics}  end interface\n");
+            let (mut own, mut entries) = (String::new(), String::new());
+            for procedure in specifics {
+                let name = format!("{p}{}", procedure.f08_name());
+                own += &interface(procedure, &name, Module::F08);
+                entries += &entry_interface(procedure, &name);
+            }
+            // For gfortran, the specific procedures follow in a block with no generic name.
+            if specifics[0].keeps_a_buffer() {
+                own = format!(
+                    "#ifdef RMPI_GFORTRAN\n{entries}  end interface\n  interface\n#endif\n{own}"
+                );
+            }
+            out += &format!("  interface {p}{generic}\n{own}  end interface\n");
         }
+    }
+    out
+}
+
+/// A file apart, because the compiler must not compare its procedures with their interfaces.
+pub fn gfortran_entries() -> String {
+    let mut out =
+        String::from("! For gfortran, beside modules.F90. Generated from rmpi's table.\n");
+    let all = procedures(Abi::Mpich);
+    let specifics = f08_generics(&all).into_iter().flat_map(|(_, it)| it);
+    for procedure in specifics.filter(|it| it.keeps_a_buffer()) {
+        out.extend(["", "P"].map(|p| entry(procedure, &format!("{p}{}", procedure.f08_name()))));
     }
     out
 }
