@@ -1,13 +1,20 @@
 //! Serde values as messages.
 //!
-//! An object is one byte for the format's version, then the value in bincode. In a collective, a
-//! rank that cannot encode its value sends no bytes, so that the others fail instead of waiting.
+//! An object is one byte for the format's version, the value in bincode, and its signature. In a
+//! collective, a rank that cannot encode its value sends no bytes, so that the others fail instead of
+//! waiting.
+
+mod reading;
+mod signature;
+mod writing;
 
 use rmpi_core::Turn;
 use rmpi_job::codec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use self::reading::Signed;
+use self::signature::Signature;
 use crate::{
     Communicator, Destination, Error, ErrorClass, Message, Ragged, Request, Result, Root, Source,
     Status,
@@ -16,13 +23,17 @@ use crate::{
 /// The most bytes that one serde value may take when encoded: 2 GiB. Slices have no limit.
 pub const OBJECT_LIMIT: usize = 2 << 30;
 
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 /// # Serde values
 ///
 /// Values are encoded with bincode, and each may take up to [`OBJECT_LIMIT`] bytes. Bincode does not
 /// describe its own structure, so types that need it to (`#[serde(untagged)]`, `flatten`,
 /// `skip_serializing_if`, `serde_json::Value`) must be sent as text.
+///
+/// Receiving a value as another kind is an error: signed for unsigned, a float for an integer, a list
+/// for a number. The names of types, fields and variants are not compared, so `&str` arrives as
+/// `String`. Integers of 16 bits or more arrive as any such type of their sign that holds them.
 impl Communicator {
     /// Sends a serde value.
     ///
@@ -192,8 +203,10 @@ impl Message<'_> {
 }
 
 pub(crate) fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>> {
-    let bytes = codec::encode(&(VERSION, value))
+    let signature = Signature::default();
+    let mut bytes = codec::encode(&(VERSION, signature.watch(value)))
         .map_err(|error| Error::new(ErrorClass::Type, error.to_string()))?;
+    bytes.extend(signature.digest());
     within_limit(bytes.len())?;
     Ok(bytes)
 }
@@ -206,13 +219,16 @@ fn or_nothing(encoded: Result<Vec<u8>>) -> (Vec<u8>, Result<()>) {
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8], sender: usize) -> Result<T> {
-    let fault = match bytes.split_first() {
-        Some((&VERSION, value)) => match codec::decode(value) {
-            Ok(value) => return Ok(value),
+    let fault = match bytes.split_last_chunk() {
+        Some(([VERSION, value @ ..], sent)) => match codec::decode(value) {
+            Ok(Signed(value, read)) if read == *sent => return Ok(value),
+            Ok(_) => "it sent a value of another type; name the same one on both sides".into(),
             Err(error) => error.to_string(),
         },
-        Some(_) => "it sent raw data, not an object".into(),
-        None => "it sent nothing, as a rank does that cannot encode its value".into(),
+        _ if bytes.is_empty() => {
+            "it sent nothing, as a rank does that cannot encode its value".into()
+        }
+        _ => "it sent raw data, not an object".into(),
     };
     let name = std::any::type_name::<T>();
     let message = format!("cannot receive {name} from rank {sender}: {fault}");
