@@ -1,7 +1,8 @@
 //! The one error type: an MPI error class, and words that name the cause.
 
-use std::fmt;
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::{fmt, io};
 
 use rmpi_datatype::DatatypeError;
 use rmpi_job::JobError;
@@ -88,7 +89,11 @@ struct Details {
     class: ErrorClass,
     message: String,
     status: Option<Status>,
+    /// The program's own error that this one stands for. It is only ever read.
+    wrapped: Option<AssertUnwindSafe<Foreign>>,
 }
+
+type Foreign = Box<dyn std::error::Error + Send + Sync>;
 
 impl Error {
     #[cold]
@@ -97,7 +102,28 @@ impl Error {
             class,
             message: message.into(),
             status: None,
+            wrapped: None,
         }))
+    }
+
+    /// Any other error as one of ours, with its words. [`downcast_ref`](Self::downcast_ref) finds it again.
+    #[cold]
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::wrapping(ErrorClass::Other, error.into())
+    }
+
+    fn wrapping(class: ErrorClass, error: Foreign) -> Self {
+        Self(Arc::new(Details {
+            class,
+            message: error.to_string(),
+            status: None,
+            wrapped: Some(AssertUnwindSafe(error)),
+        }))
+    }
+
+    /// The error that this one was made from, by [`other`](Self::other) or by `?` on an `io::Error`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.wrapped.as_ref()?.downcast_ref()
     }
 
     /// A message of `sent` bytes met a buffer that took only `status.bytes` of them.
@@ -112,6 +138,7 @@ impl Error {
             class: ErrorClass::Truncate,
             message,
             status: Some(status),
+            wrapped: None,
         }))
     }
 
@@ -138,7 +165,24 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.wrapped.as_ref()?.source()
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        Self::wrapping(ErrorClass::Io, error.into())
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = (error.downcast_ref()).map_or(io::ErrorKind::Other, io::Error::kind);
+        io::Error::new(kind, error)
+    }
+}
 
 impl From<JobError> for Error {
     fn from(error: JobError) -> Self {

@@ -123,6 +123,20 @@ builtins! {
     LowerBound: Marker,
     /// `MPI_UB`: fixes the upper bound of a struct.
     UpperBound: Marker,
+    /// An `f32` with a `usize` for its index. MPI has no name for this pair or those below.
+    F32Index: Pair(F32, U64),
+    /// An `f64` with a `usize`.
+    F64Index: Pair(F64, U64),
+    /// An `i16` with a `usize`.
+    I16Index: Pair(I16, U64),
+    /// An `i32` with a `usize`.
+    I32Index: Pair(I32, U64),
+    /// An `i64` with a `usize`.
+    I64Index: Pair(I64, U64),
+    /// A `u32` with a `usize`.
+    U32Index: Pair(U32, U64),
+    /// A `u64` with a `usize`.
+    U64Index: Pair(U64, U64),
 }
 
 const EXACT_SUM_WORDS: usize = size_of::<crate::ExactSum>() / size_of::<u64>();

@@ -2,7 +2,7 @@
 
 use proc_macro2::TokenStream;
 use quote::quote;
-use syn::{Data, DeriveInput, Error, Result, parse_quote};
+use syn::{Data, DeriveInput, Error, Field, Result, parse_quote};
 
 pub fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     let Data::Struct(structure) = &input.data else {
@@ -15,12 +15,13 @@ pub fn expand(mut input: DeriveInput) -> Result<TokenStream> {
     // The fields' types are inferred, since their tokens could mean something else here. The pattern
     // stops the build if another macro has added a field that this one has not seen.
     let members: Vec<_> = structure.fields.members().collect();
+    let layouts: Vec<_> = (structure.fields.iter().map(layout_function)).collect::<Result<_>>()?;
     let build = quote! {
         || {
             let _ = |Self { #(#members: _),* }: Self| ();
             ::rmpi::derive::struct_layout::<Self>(&[#((
                 ::core::mem::offset_of!(Self, #members),
-                ::rmpi::derive::field_layout(|__value: &Self| &raw const __value.#members),
+                ::rmpi::derive::#layouts(|__value: &Self| &raw const __value.#members),
             )),*])
         }
     };
@@ -49,4 +50,19 @@ pub fn expand(mut input: DeriveInput) -> Result<TokenStream> {
             }
         }
     })
+}
+
+/// Either function refuses a field that is not valid for every bit pattern.
+fn layout_function(field: &Field) -> Result<TokenStream> {
+    let mut function = quote!(field_layout);
+    for attribute in (field.attrs.iter()).filter(|it| it.path().is_ident("datatype")) {
+        attribute.parse_nested_meta(|option| {
+            if !option.path.is_ident("pod") {
+                return Err(option.error("expected `pod`"));
+            }
+            function = quote!(pod_field_layout);
+            Ok(())
+        })?;
+    }
+    Ok(function)
 }

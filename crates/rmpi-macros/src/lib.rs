@@ -6,8 +6,9 @@ mod ranked_test;
 use proc_macro::TokenStream;
 use syn::parse_macro_input;
 
-/// Implements `rmpi::Datatype` for a struct whose fields all implement it.
-#[proc_macro_derive(Datatype)]
+/// Implements `rmpi::Datatype` for a struct whose fields all implement it, or are marked
+/// `#[datatype(pod)]` and implement `bytemuck::Pod`.
+#[proc_macro_derive(Datatype, attributes(datatype))]
 pub fn derive_datatype(input: TokenStream) -> TokenStream {
     datatype::expand(parse_macro_input!(input))
         .unwrap_or_else(syn::Error::into_compile_error)

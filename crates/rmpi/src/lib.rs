@@ -26,6 +26,7 @@
 //! | send, receive, and call collectives | [`Communicator`] |
 //! | name a rank and a tag | [`Destination`], [`Source`] |
 //! | send structs, columns and subarrays | [`Datatype`], [`Data`], [`Shape`] |
+//! | send other crates' types | [`Pod`] |
 //! | send any serde value | [`Communicator::send_object`] |
 //! | reduce | [`op`] |
 //! | overlap communication on borrowed buffers | [`Communicator::scope`] |
@@ -49,6 +50,7 @@ mod data;
 mod dynamic;
 pub mod file;
 mod group;
+mod kept;
 mod message;
 mod object;
 pub mod op;
@@ -70,13 +72,16 @@ pub use address::{Any, Destination, Root, Source};
 pub use collective::Ragged;
 pub use communicator::Communicator;
 pub use data::{
-    Data, DataMut, Datatype, Dense, Disjoint, Located, Memory, Partition, Shape, View, ViewMut,
+    Data, DataMut, Datatype, Dense, Disjoint, Located, Memory, Partition, Pod, Shape, View, ViewMut,
 };
 pub use dynamic::{Port, Program, parent, spawned};
 pub use group::Group;
 #[cfg(feature = "half")]
 pub use half::{bf16, f16};
 pub use message::Message;
+/// The version of `ndarray` whose arrays are [`Data`].
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 #[cfg(feature = "complex")]
 pub use num_complex::Complex;
 pub use object::OBJECT_LIMIT;
@@ -104,7 +109,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// What the code of `#[derive(Datatype)]` calls.
 #[doc(hidden)]
 pub mod derive {
-    pub use crate::data::{cached_layout, field_layout, struct_layout};
+    pub use crate::data::{cached_layout, field_layout, pod_field_layout, struct_layout};
 }
 
 #[cfg(doctest)]

@@ -20,12 +20,14 @@
 //! bits on every rank and run. For the same bits under any placement, see [`ExactSum`].
 #![allow(unsafe_code)]
 
+use std::ops::{Add, Mul};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use rmpi_datatype::{Buffer, BuiltinOp, Op};
 
 use crate::data::zeroed;
-use crate::{Data, DataMut, Datatype, Dense, Error, ErrorClass, ExactSum, Located, Result};
+use crate::operation::Side;
+use crate::{Data, DataMut, Datatype, Error, ErrorClass, ExactSum, Located, Pod, Result};
 
 /// An associative way to combine two `T`.
 #[diagnostic::on_unimplemented(
@@ -71,13 +73,14 @@ macro_rules! classify {
 classify!(Number: u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64);
 classify!(Real: u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f32, f64);
 classify!(Integer: u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize);
-classify!(Indexed: Located<f32>, Located<f64>, Located<i16>, Located<i32>, Located<i64>);
 #[cfg(feature = "complex")]
 classify!(Number: crate::Complex<f32>, crate::Complex<f64>);
 #[cfg(feature = "half")]
 classify!(Number: half::f16, half::bf16);
 #[cfg(feature = "half")]
 classify!(Real: half::f16, half::bf16);
+
+impl<T, I> Indexed for Located<T, I> where Self: Datatype {}
 
 impl<T: Number, const N: usize> Number for [T; N] {}
 impl<T: Real, const N: usize> Real for [T; N] {}
@@ -132,6 +135,19 @@ impl Reduction<ExactSum> for Sum {
     }
 }
 
+impl<T: bytemuck::Pod + Send + Sync + Add<Output = T>> Reduction<Pod<T>> for Sum {
+    fn into_op(self) -> Operator<Pod<T>> {
+        closure(true, |Pod(a), Pod(b)| Pod(a + b))
+    }
+}
+
+/// In rank order, since matrices and quaternions do not commute.
+impl<T: bytemuck::Pod + Send + Sync + Mul<Output = T>> Reduction<Pod<T>> for Product {
+    fn into_op(self) -> Operator<Pod<T>> {
+        closure(false, |Pod(a), Pod(b)| Pod(a * b))
+    }
+}
+
 impl<T: Datatype, F: Fn(T, T) -> T + Send + Sync + 'static> Reduction<T> for F {
     fn into_op(self) -> Operator<T> {
         closure(false, self)
@@ -156,8 +172,8 @@ impl<T: Datatype, F: Fn(T, T) -> T + Send + Sync + 'static> Reduction<T> for Com
 /// Stores `input op inout` in `inout`, item by item, without communicating.
 pub fn reduce_local<S, D>(input: &S, inout: &mut D, op: impl Reduction<S::Item>) -> Result<()>
 where
-    S: Dense + ?Sized,
-    D: Dense<Item = S::Item> + DataMut + ?Sized,
+    S: Data + ?Sized,
+    D: DataMut<Item = S::Item> + ?Sized,
 {
     if input.items() != inout.items() {
         let message = format!(
@@ -170,7 +186,10 @@ where
     let op = op.into_op().0;
     op.check(&S::Item::layout())?;
     // SAFETY: both buffers are dropped within the borrows, and only the second is written.
-    unsafe { op.reduce(&input.buffer(), &inout.buffer_mut()) };
+    let (input, inout) = unsafe { (Side::read(input), Side::written(inout)) };
+    let ((input, _), (inout, copy)) = (input.dense(), inout.dense());
+    op.reduce(&input, &inout);
+    copy.inspect(|copy| copy.write_back());
     Ok(())
 }
 

@@ -84,6 +84,18 @@
 //! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
+//! A view that the scope keeps borrows just the same:
+//!
+//! ```compile_fail,E0597
+//! # let world = rmpi::init()?;
+//! world.scope(|scope| {
+//!     let mut data = vec![0; 4];
+//!     scope.recv_view(&mut data[..], 0)?;
+//!     Ok(())
+//! })?;
+//! # Ok::<(), rmpi::Error>(())
+//! ```
+//!
 //! # An owned buffer in flight is out of reach
 //!
 //! ```
@@ -143,6 +155,17 @@
 //! ```compile_fail,E0277
 //! #[derive(Clone, Copy, rmpi::Datatype)]
 //! struct Cell { alive: bool }
+//! ```
+//!
+//! ```compile_fail,E0277
+//! #[derive(Clone, Copy, rmpi::Datatype)]
+//! struct Cell { #[datatype(pod)] alive: bool }
+//! ```
+//!
+//! ```compile_fail,E0277
+//! # let world = rmpi::init()?;
+//! world.recv::<rmpi::Pod<bool>>(0)?;
+//! # Ok::<(), rmpi::Error>(())
 //! ```
 //!
 //! ```compile_fail

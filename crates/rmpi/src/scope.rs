@@ -9,8 +9,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
+use crate::kept::Kept;
 use crate::{
-    Communicator, Data, DataMut, Destination, Report, Result, Source, Status, panic, world,
+    Communicator, Data, DataMut, Destination, Error, Report, Result, Source, Status, panic, world,
 };
 
 /// A stretch of code within which operations may use borrowed buffers. See
@@ -18,6 +19,7 @@ use crate::{
 pub struct Scope<'scope, 'env: 'scope> {
     comm: &'env Communicator,
     slots: RefCell<Slots>,
+    kept: Kept,
     // As in `std::thread::Scope`, neither lifetime may shrink.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -38,7 +40,7 @@ pub struct Pending<'scope, B, R = ()> {
 /// What it dereferences to stays in place when it is moved or forgotten.
 #[diagnostic::on_unimplemented(
     message = "an operation in a scope borrows its buffers, but `{Self}` owns one",
-    note = "pass references, or use `start()` for owned buffers"
+    note = "pass references or `scope.keep(data)`, or use `start()` for owned buffers"
 )]
 pub unsafe trait Borrowed {}
 
@@ -85,15 +87,38 @@ impl Communicator {
     ///
     /// The result is the first error of `body` or of an operation. After an error, what has not yet
     /// been matched is cancelled. A panic that leaves `body` with operations in flight ends the job.
+    ///
+    /// In `body`, `?` takes an `io::Error` too. For other errors see [`try_scope`](Self::try_scope).
     #[inline]
     #[track_caller]
     pub fn scope<'env, T>(
         &'env self,
         body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T>,
     ) -> Result<T> {
+        self.try_scope(body)
+    }
+
+    /// [`scope`](Self::scope) with an error type of the caller's choice.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?;
+    /// let steps = world.try_scope(|scope| -> Result<u32, Box<dyn std::error::Error>> {
+    ///     scope.send(&1, None)?;
+    ///     Ok("100".parse()?)
+    /// })?;
+    /// # assert_eq!(steps, 100);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    #[inline]
+    #[track_caller]
+    pub fn try_scope<'env, T, E: From<Error>>(
+        &'env self,
+        body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> Result<T, E>,
+    ) -> Result<T, E> {
         let scope = Scope {
             comm: self,
             slots: RefCell::new(SPARE.try_with(Cell::take).unwrap_or_default()),
+            kept: Kept::default(),
             scope: PhantomData,
             env: PhantomData,
         };
@@ -103,7 +128,7 @@ impl Communicator {
         let finished = scope.slots.borrow_mut().finish_all(outcome.is_err());
         // While the thread is exiting there is no next scope to spare an allocation.
         let _ = SPARE.try_with(|spare| spare.set(scope.slots.take()));
-        outcome.and_then(|value| finished.map(|()| value))
+        outcome.and_then(|value| finished.map(|()| value).map_err(E::from))
     }
 }
 
@@ -155,7 +180,8 @@ impl Slots {
 }
 
 impl<'scope> Scope<'scope, '_> {
-    /// Starts a send on the scope's communicator. For any other operation or communicator, see
+    /// Starts a send on the scope's communicator. For a view that is made on the spot, as `a.row(0)`
+    /// is, see [`send_view`](Self::send_view). For any other operation or communicator, see
     /// [`Operation::start_in`](crate::Operation::start_in).
     #[inline]
     #[track_caller]
@@ -187,6 +213,43 @@ impl<'scope> Scope<'scope, '_> {
             // SAFETY: the scope ends the receive within the borrow.
             (self.comm.channel()).irecv(&unsafe { D::buffer_mut(data) }, rank, tag)
         })
+    }
+
+    /// [`send`](Self::send) for a view, or any other data, by value.
+    #[track_caller]
+    pub fn send_view<D: Data + 'scope>(
+        &'scope self,
+        view: D,
+        to: impl Into<Destination>,
+    ) -> Result<Pending<'scope, &'scope D>> {
+        self.send(self.keep(view), to)
+    }
+
+    /// [`recv`](Self::recv) into a view by value.
+    #[track_caller]
+    pub fn recv_view<D: DataMut + 'scope>(
+        &'scope self,
+        view: D,
+        from: impl Into<Source>,
+    ) -> Result<Pending<'scope, &'scope mut D, Status>> {
+        self.recv(self.keep(view), from)
+    }
+
+    /// Holds a view, or any other data, until the scope ends, so that any operation can borrow it.
+    ///
+    /// ```
+    /// # let world = rmpi::init()?;
+    /// let (mut grid, column) = ([1, 2, 3, 4], rmpi::Shape::strided(0, 2, 2)?);
+    /// world.scope(|scope| {
+    ///     let view = scope.keep(column.of_mut(&mut grid)?);
+    ///     world.prepare().allreduce_in_place(view, rmpi::op::Sum).start_in(scope)?;
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), rmpi::Error>(())
+    /// ```
+    #[allow(clippy::mut_from_ref)]
+    pub fn keep<D: Data + 'scope>(&'scope self, data: D) -> &'scope mut D {
+        self.kept.keep(data)
     }
 
     /// Keeps `buffers` borrowed and untouched until the request from `start` has ended.

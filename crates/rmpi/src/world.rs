@@ -70,6 +70,7 @@ fn join() -> Result<Communicator> {
 }
 
 fn finalize_at_exit() {
+    panic::end_job_if_undecided();
     if let Err(error) = finalize() {
         runtime().abort(1, &error.to_string());
     }

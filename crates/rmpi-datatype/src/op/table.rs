@@ -120,6 +120,13 @@ pub(super) fn kernel(op: BuiltinOp, element: Builtin) -> Option<Kernel> {
         Builtin::LongDoubleInt => located::<Soft<LongDouble>, i32>(op),
         Builtin::FloatFloat => located::<f32, f32>(op),
         Builtin::DoubleDouble => located::<f64, f64>(op),
+        Builtin::F32Index => located::<f32, u64>(op),
+        Builtin::F64Index => located::<f64, u64>(op),
+        Builtin::I16Index => located::<i16, u64>(op),
+        Builtin::I32Index => located::<i32, u64>(op),
+        Builtin::I64Index => located::<i64, u64>(op),
+        Builtin::U32Index => located::<u32, u64>(op),
+        Builtin::U64Index => located::<u64, u64>(op),
         Builtin::ExactSum => (op == BuiltinOp::Sum).then_some(scalar::<ExactSum, Sum>),
         Builtin::Packed | Builtin::WChar | Builtin::LowerBound | Builtin::UpperBound => None,
     }

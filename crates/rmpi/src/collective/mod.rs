@@ -2,17 +2,23 @@
 
 mod ragged;
 mod reduce;
+mod rows;
 
 pub use ragged::Ragged;
+use rows::{Announcement, Incoming, Rows};
 
 use crate::data::zeroed_vec;
-use crate::{Communicator, Data, DataMut, Datatype, Error, ErrorClass, Partition, Result, Root};
+use crate::operation::Gather;
+use crate::{Communicator, DataMut, Datatype, Dense, Partition, Result, Root};
 
 /// # Collectives
 ///
 /// These block, allocate their results, and infer counts, at the cost of a small extra collective
 /// where a count is known only to another rank. [`prepare`](Self::prepare) has every collective on
 /// the caller's own buffers, in place, non-blocking and persistent.
+///
+/// They divide and join data by rows, which are the items of a slice and lie along the first axis of
+/// an `ndarray` array. [`Dense`] lists what each kind of data gives.
 impl Communicator {
     /// Returns once every rank has called it.
     #[inline]
@@ -55,187 +61,198 @@ impl Communicator {
         self.broadcast(items, root)
     }
 
-    /// The root gets every rank's `data`, all of one length, end to end. The others get `None`.
+    /// The root gets what [`allgather`](Self::allgather) gives. The others get `None`.
     #[track_caller]
-    pub fn gather<D: Data + ?Sized>(
+    pub fn gather<D: Dense + ?Sized>(
         &self,
         data: &D,
         root: impl Into<Root>,
-    ) -> Result<Option<Vec<D::Item>>> {
+    ) -> Result<Option<D::Gathered>> {
         let root = root.into();
-        let all = room(
-            if self.is_root(root) { self.peers() } else { 0 },
-            data.items(),
-        )?;
-        let (_, all) = self.prepare().gather(data, all, root).run()?;
+        let copies = if self.is_root(root) { self.peers() } else { 0 };
+        let all = self.collect(data, copies, Gather::Root(root))?;
         Ok(self.is_root(root).then_some(all))
     }
 
-    /// The root gets every rank's `data`, of any lengths. The others get `None`.
+    /// The root gets every rank's `data`, of any numbers of rows. The others get `None`.
     #[track_caller]
-    pub fn gatherv<D: Data + ?Sized>(
+    #[allow(clippy::type_complexity)]
+    pub fn gatherv<D: Dense + ?Sized>(
         &self,
         data: &D,
         root: impl Into<Root>,
-    ) -> Result<Option<Ragged<D::Item>>> {
-        let root = root.into();
-        let mut all = Ragged::zeroed(self.gather(&data.items(), root)?.unwrap_or_default())?;
+    ) -> Result<Option<Ragged<D::Item, D::Rows>>> {
+        let (root, own) = (root.into(), Rows::of(data));
+        let announced = self.gather(&own.announce(own.count), root)?;
+        let mut all = Incoming::new(announced.unwrap_or_default())?;
         (self
             .prepare()
-            .gatherv(data, &mut all.items, &all.partition, root))
+            .gatherv(data, &mut all.items, &all.parts, root))
         .run()?;
-        Ok(self.is_root(root).then_some(all))
+        self.is_root(root).then(|| all.join::<D>(&own)).transpose()
     }
 
-    /// Every rank's `data`, all of one length, end to end.
+    /// Every rank's `data`, all of one shape. Values, `[T; N]` among them, give a `Vec` with one for
+    /// each rank. The rows of slices and of `ndarray`'s arrays are joined end to end.
     ///
     /// ```
     /// # let world = rmpi::init()?;
     /// assert_eq!(world.allgather(&world.rank())?, Vec::from_iter(0..world.size()));
+    /// let corner = [0.5, 1.0, 2.0];
+    /// assert_eq!(world.allgather(&corner)?[world.rank()], corner);
+    /// assert_eq!(world.allgather(&corner[..])?.len(), 3 * world.size());
     /// # Ok::<(), rmpi::Error>(())
     /// ```
     #[track_caller]
-    pub fn allgather<D: Data + ?Sized>(&self, data: &D) -> Result<Vec<D::Item>> {
-        let all = room(self.peers(), data.items())?;
-        Ok(self.prepare().allgather(data, all).run()?.1)
+    pub fn allgather<D: Dense + ?Sized>(&self, data: &D) -> Result<D::Gathered> {
+        self.collect(data, self.peers(), Gather::All)
     }
 
-    /// Every rank's `data`, of any lengths.
+    /// Every rank's `data`, of any numbers of rows.
     #[track_caller]
-    pub fn allgatherv<D: Data + ?Sized>(&self, data: &D) -> Result<Ragged<D::Item>> {
-        let mut all = Ragged::zeroed(self.allgather(&data.items())?)?;
-        (self
-            .prepare()
-            .allgatherv(data, &mut all.items, &all.partition))
-        .run()?;
-        Ok(all)
+    pub fn allgatherv<D: Dense + ?Sized>(&self, data: &D) -> Result<Ragged<D::Item, D::Rows>> {
+        let own = Rows::of(data);
+        let mut all = Incoming::new(self.allgather(&own.announce(own.count))?)?;
+        (self.prepare().allgatherv(data, &mut all.items, &all.parts)).run()?;
+        all.join::<D>(&own)
     }
 
-    /// This rank's equal share of the root's `items`. Elsewhere `items` is ignored.
+    /// This rank's equal share of the rows of the root's `data`. Elsewhere `data` is ignored.
     #[track_caller]
-    pub fn scatter<T: Datatype>(&self, items: &[T], root: impl Into<Root>) -> Result<Vec<T>> {
-        let root = root.into();
-        let mut shares = [items.len(), self.peers()];
-        self.broadcast(&mut shares, root)?;
-        let share = match root {
-            Root::Rank(_) => zeroed_vec(equal_share(shares[0], shares[1])?)?,
-            Root::Here => equal_share(shares[0], shares[1]).map(|_| Vec::new())?,
-            Root::Sibling => Vec::new(),
+    pub fn scatter<D: Dense + ?Sized>(&self, data: &D, root: impl Into<Root>) -> Result<D::Rows> {
+        let (root, mut whole) = (root.into(), Rows::of(data));
+        let mut outline = [whole.count, self.peers(), whole.shape.len()];
+        self.broadcast(&mut outline, root)?;
+        let [count, ranks, axes] = outline;
+        whole.count = count;
+        whole.adopt_shape(self, axes, root)?;
+        let rows = match root {
+            Root::Rank(_) => whole.equal_share(ranks)?,
+            Root::Here => whole.equal_share(ranks).map(|_| 0)?,
+            Root::Sibling => 0,
         };
-        Ok(self.prepare().scatter(items, share, root).run()?.1)
+        let (_, share) = self
+            .prepare()
+            .scatter(data, whole.room(rows)?, root)
+            .run()?;
+        D::from_rows(share, rows, &whole.shape)
     }
 
-    /// Rank `i` gets the next `counts[i]` of the root's `items`. Elsewhere both are ignored.
+    /// Rank `i` gets the next `counts[i]` rows of the root's `data`. Elsewhere both are ignored.
     #[track_caller]
-    pub fn scatterv<T: Datatype>(
+    pub fn scatterv<D: Dense + ?Sized>(
         &self,
-        items: &[T],
+        data: &D,
         counts: &[usize],
         root: impl Into<Root>,
-    ) -> Result<Vec<T>> {
-        let root = root.into();
+    ) -> Result<D::Rows> {
+        let (root, mut whole) = (root.into(), Rows::of(data));
         let parts = match self.is_root(root) {
-            true => consecutive_parts(items.len(), counts, self.peers())?,
+            true => whole.divide(counts, self.peers())?,
             false => Partition::from_counts([]),
         };
-        let mut count = 0;
-        self.prepare().scatter(counts, &mut count, root).run()?;
-        let share = zeroed_vec(count)?;
-        Ok(self.prepare().scatterv(items, &parts, share, root).run()?.1)
+        let mut outline = [0, whole.shape.len()];
+        let outlines = Vec::from_iter(counts.iter().flat_map(|&rows| [rows, outline[1]]));
+        self.prepare().scatter(outlines, &mut outline, root).run()?;
+        let [rows, axes] = outline;
+        whole.adopt_shape(self, axes, root)?;
+        let share = whole.room(rows)?;
+        let (_, share) = self.prepare().scatterv(data, &parts, share, root).run()?;
+        D::from_rows(share, rows, &whole.shape)
     }
 
-    /// Sends each rank its equal block of `items`, and returns the blocks received.
+    /// Sends each rank its equal block of the rows of `data`, and returns the blocks received.
     #[track_caller]
-    pub fn alltoall<T: Datatype>(&self, items: &[T]) -> Result<Vec<T>> {
-        let received = zeroed_vec(items.len())?;
-        Ok(self.prepare().alltoall(items, received).run()?.1)
+    pub fn alltoall<D: Dense + ?Sized>(&self, data: &D) -> Result<D::Rows> {
+        let own = Rows::of(data);
+        own.equal_share(self.peers())?;
+        let (_, received) = self.prepare().alltoall(data, own.room(own.count)?).run()?;
+        D::from_rows(received, own.count, &own.shape)
     }
 
-    /// Sends rank `i` the next `counts[i]` of `items`, and returns what was received.
+    /// Sends rank `i` the next `counts[i]` rows of `data`, and returns what was received.
     #[track_caller]
-    pub fn alltoallv<T: Datatype>(&self, items: &[T], counts: &[usize]) -> Result<Ragged<T>> {
-        let parts = consecutive_parts(items.len(), counts, self.peers())?;
-        let mut all = Ragged::zeroed(self.alltoall(counts)?)?;
+    pub fn alltoallv<D: Dense + ?Sized>(
+        &self,
+        data: &D,
+        counts: &[usize],
+    ) -> Result<Ragged<D::Item, D::Rows>> {
+        let own = Rows::of(data);
+        let parts = own.divide(counts, self.peers())?;
+        let mut all = Incoming::new(self.alltoall(&announce_each(&own, counts))?)?;
         (self
             .prepare()
-            .alltoallv(items, &parts, &mut all.items, &all.partition))
+            .alltoallv(data, &parts, &mut all.items, &all.parts))
         .run()?;
-        Ok(all)
+        all.join::<D>(&own)
     }
 
-    /// The `data` of each neighbour in the topology, all of one length, end to end. Past the edge
-    /// of a grid there are zeroes.
+    /// As [`allgather`](Self::allgather), from each neighbour in the topology. Past the edge of a grid
+    /// there are zeroes.
     #[track_caller]
-    pub fn neighbor_allgather<D: Data + ?Sized>(&self, data: &D) -> Result<Vec<D::Item>> {
-        let all = room(self.core().neighbors()?.0.len(), data.items())?;
-        Ok(self.prepare().neighbor_allgather(data, all).run()?.1)
+    pub fn neighbor_allgather<D: Dense + ?Sized>(&self, data: &D) -> Result<D::Gathered> {
+        self.collect(data, self.core().neighbors()?.0.len(), Gather::Neighbors)
     }
 
-    /// The `data` of each neighbour, of any lengths.
+    /// The `data` of each neighbour, of any numbers of rows.
     #[track_caller]
-    pub fn neighbor_allgatherv<D: Data + ?Sized>(&self, data: &D) -> Result<Ragged<D::Item>> {
-        let mut all = Ragged::zeroed(self.neighbor_allgather(&data.items())?)?;
+    pub fn neighbor_allgatherv<D: Dense + ?Sized>(
+        &self,
+        data: &D,
+    ) -> Result<Ragged<D::Item, D::Rows>> {
+        let own = Rows::of(data);
+        let mut all = Incoming::new(self.neighbor_allgather(&own.announce(own.count))?)?;
         (self
             .prepare()
-            .neighbor_allgatherv(data, &mut all.items, &all.partition))
+            .neighbor_allgatherv(data, &mut all.items, &all.parts))
         .run()?;
-        Ok(all)
+        all.join::<D>(&own)
     }
 
-    /// Sends each neighbour its equal block of `items`, and returns the blocks received, which must
-    /// be as long. A rank with no outgoing edge cannot tell that length, and needs
+    /// Sends each neighbour its equal block of the rows of `data`, and returns the blocks received,
+    /// which must be as long. A rank with no outgoing edge cannot tell that length, and needs
     /// [`neighbor_alltoallv`](Self::neighbor_alltoallv).
     #[track_caller]
-    pub fn neighbor_alltoall<T: Datatype>(&self, items: &[T]) -> Result<Vec<T>> {
-        let (sources, destinations) = self.core().neighbors()?;
-        let received = room(sources.len(), equal_share(items.len(), destinations.len())?)?;
-        Ok(self.prepare().neighbor_alltoall(items, received).run()?.1)
+    pub fn neighbor_alltoall<D: Dense + ?Sized>(&self, data: &D) -> Result<D::Rows> {
+        let ((sources, destinations), own) = (self.core().neighbors()?, Rows::of(data));
+        let rows = (sources.len()).saturating_mul(own.equal_share(destinations.len())?);
+        let (_, received) = (self.prepare().neighbor_alltoall(data, own.room(rows)?)).run()?;
+        D::from_rows(received, rows, &own.shape)
     }
 
-    /// Sends neighbour `i` the next `counts[i]` of `items`, and returns what was received.
+    /// Sends neighbour `i` the next `counts[i]` rows of `data`, and returns what was received.
     #[track_caller]
-    pub fn neighbor_alltoallv<T: Datatype>(
+    pub fn neighbor_alltoallv<D: Dense + ?Sized>(
         &self,
-        items: &[T],
+        data: &D,
         counts: &[usize],
-    ) -> Result<Ragged<T>> {
-        let (sources, destinations) = self.core().neighbors()?;
-        let parts = consecutive_parts(items.len(), counts, destinations.len())?;
-        let incoming = vec![0; sources.len()];
-        let (_, incoming) = self.prepare().neighbor_alltoall(counts, incoming).run()?;
-        let mut all = Ragged::zeroed(incoming)?;
+    ) -> Result<Ragged<D::Item, D::Rows>> {
+        let ((sources, destinations), own) = (self.core().neighbors()?, Rows::of(data));
+        let parts = own.divide(counts, destinations.len())?;
+        let (outgoing, incoming) = (announce_each(&own, counts), vec![[0; 3]; sources.len()]);
+        let (_, incoming) = self.prepare().neighbor_alltoall(outgoing, incoming).run()?;
+        let mut all = Incoming::new(incoming)?;
         (self
             .prepare()
-            .neighbor_alltoallv(items, &parts, &mut all.items, &all.partition))
+            .neighbor_alltoallv(data, &parts, &mut all.items, &all.parts))
         .run()?;
+        all.join::<D>(&own)
+    }
+
+    #[inline]
+    #[track_caller]
+    fn collect<D: Dense + ?Sized>(
+        &self,
+        data: &D,
+        copies: usize,
+        by: Gather,
+    ) -> Result<D::Gathered> {
+        let mut all = data.zeroed_copies(copies)?;
+        self.prepare().collect(data, &mut all, by).run()?;
         Ok(all)
     }
 }
 
-fn room<T: Datatype>(blocks: usize, len: usize) -> Result<Vec<T>> {
-    zeroed_vec(blocks.saturating_mul(len))
-}
-
-fn equal_share(len: usize, ranks: usize) -> Result<usize> {
-    if !len.is_multiple_of(ranks) {
-        let message = format!(
-            "{len} items do not divide equally among {ranks} ranks; use the form that takes counts"
-        );
-        return Err(Error::new(ErrorClass::Count, message));
-    }
-    Ok(len / ranks.max(1))
-}
-
-/// Refuses counts that leave items over, which would silently stay behind.
-fn consecutive_parts(len: usize, counts: &[usize], ranks: usize) -> Result<Partition> {
-    let parts = Partition::from_counts(counts.iter().copied());
-    let (given, total) = (counts.len(), parts.end());
-    let message = if given != ranks {
-        format!("there are {given} counts for {ranks} ranks")
-    } else if total != len {
-        format!("the counts add up to {total}, but there are {len} items")
-    } else {
-        return Ok(parts);
-    };
-    Err(Error::new(ErrorClass::Count, message))
+fn announce_each(own: &Rows, counts: &[usize]) -> Vec<Announcement> {
+    counts.iter().map(|&rows| own.announce(rows)).collect()
 }

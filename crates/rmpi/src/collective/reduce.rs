@@ -1,14 +1,13 @@
 //! The short forms of the reductions.
 
-use super::{consecutive_parts, equal_share};
-use crate::data::zeroed_vec;
+use super::Rows;
 use crate::op::{BitAnd, BitOr, Reduction, Sum};
-use crate::{Communicator, DataMut, Datatype, Dense, ExactSum, Result, Root};
+use crate::{Communicator, DataMut, Dense, ExactSum, Result, Root};
 
 /// # Reductions
 ///
 /// These combine the ranks' data item by item, with an operation of [`op`](crate::op) or a closure.
-/// A value gives a value, and a slice gives a `Vec`.
+/// A value gives a value, a slice a `Vec`, and an `ndarray` array or view an array of its shape.
 impl Communicator {
     /// The combination of every rank's `data`.
     ///
@@ -36,7 +35,7 @@ impl Communicator {
     /// Replaces `data` with the combination of every rank's.
     #[inline]
     #[track_caller]
-    pub fn allreduce_in_place<D: Dense + DataMut + ?Sized>(
+    pub fn allreduce_in_place<D: DataMut + ?Sized>(
         &self,
         data: &mut D,
         op: impl Reduction<D::Item>,
@@ -86,36 +85,35 @@ impl Communicator {
         Ok((self.rank() > 0).then_some(result))
     }
 
-    /// This rank's equal block of the combination of every rank's `items`.
+    /// This rank's equal block of the rows of the combination of every rank's `data`.
     #[track_caller]
-    pub fn reduce_scatter_block<T: Datatype>(
+    pub fn reduce_scatter_block<D: Dense + ?Sized>(
         &self,
-        items: &[T],
-        op: impl Reduction<T>,
-    ) -> Result<Vec<T>> {
-        let block = zeroed_vec(equal_share(items.len(), self.size())?)?;
-        Ok(self
-            .prepare()
-            .reduce_scatter_block(items, block, op)
-            .run()?
-            .1)
+        data: &D,
+        op: impl Reduction<D::Item>,
+    ) -> Result<D::Rows> {
+        let own = Rows::of(data);
+        let rows = own.equal_share(self.size())?;
+        let block = own.room(rows)?;
+        let (_, block) = self.prepare().reduce_scatter_block(data, block, op).run()?;
+        D::from_rows(block, rows, &own.shape)
     }
 
-    /// Rank `i` gets the next `counts[i]` of the combination of every rank's `items`.
+    /// Rank `i` gets the next `counts[i]` rows of the combination of every rank's `data`.
     #[track_caller]
-    pub fn reduce_scatter<T: Datatype>(
+    pub fn reduce_scatter<D: Dense + ?Sized>(
         &self,
-        items: &[T],
+        data: &D,
         counts: &[usize],
-        op: impl Reduction<T>,
-    ) -> Result<Vec<T>> {
-        consecutive_parts(items.len(), counts, self.size())?;
-        let share = zeroed_vec(counts[self.rank()])?;
-        Ok(self
-            .prepare()
-            .reduce_scatter(items, share, counts, op)
-            .run()?
-            .1)
+        op: impl Reduction<D::Item>,
+    ) -> Result<D::Rows> {
+        let own = Rows::of(data);
+        let parts = own.divide(counts, self.size())?;
+        let items = Vec::from_iter(parts.ranges().iter().map(ExactSizeIterator::len));
+        let rows = counts[self.rank()];
+        let share = own.room(rows)?;
+        let (_, share) = (self.prepare().reduce_scatter(data, share, &items, op)).run()?;
+        D::from_rows(share, rows, &own.shape)
     }
 
     /// The sum of all the ranks' terms, rounded once. Its bits do not depend on the order of the

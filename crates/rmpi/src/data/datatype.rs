@@ -26,7 +26,8 @@ use crate::{ExactSum, Layout};
 /// ```
 ///
 /// Fields travel in the order of their declaration, and padding is neither read nor sent. A
-/// `#[repr(C)]` struct without padding is the fastest, since it needs no packing.
+/// `#[repr(C)]` struct without padding is the fastest, since it needs no packing. A field marked
+/// `#[datatype(pod)]` may be of any `bytemuck::Pod` type; see [`Pod`](crate::Pod).
 ///
 /// A peer may send any bits, so `bool`, `char`, enums and references are not datatypes. They
 /// travel as [objects](crate::Communicator::send_object), which are checked on arrival.
@@ -37,6 +38,7 @@ use crate::{ExactSum, Layout};
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a datatype",
     note = "a datatype is valid for every bit pattern: a number, an array, or a struct with `#[derive(rmpi::Datatype)]`",
+    note = "wrap another crate's `bytemuck::Pod` type in `rmpi::Pod`, or mark the field `#[datatype(pod)]`",
     note = "any serde value can travel with `send_object` and `recv_object`"
 )]
 pub unsafe trait Datatype: Copy + Send + Sync + 'static {
@@ -49,13 +51,23 @@ pub unsafe trait Datatype: Copy + Send + Sync + 'static {
 
 /// A value and where it was found, for [`MinLoc`](crate::op::MinLoc) and
 /// [`MaxLoc`](crate::op::MaxLoc).
+///
+/// ```
+/// # let world = rmpi::init()?;
+/// let mine = rmpi::Located { value: 0.5, index: world.rank() };
+/// let least = world.allreduce(&mine, rmpi::op::MinLoc)?;
+/// world.broadcast(&mut 1, least.index)?;
+/// # Ok::<(), rmpi::Error>(())
+/// ```
+///
+/// The index is a `usize`, or an `i32` as in C's `MPI_DOUBLE_INT` and its kin.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[repr(C)]
-pub struct Located<T> {
+pub struct Located<T, I = i32> {
     /// What is compared.
     pub value: T,
     /// A rank or any other index. The least wins a tie.
-    pub index: i32,
+    pub index: I,
 }
 
 macro_rules! builtin_datatypes {
@@ -81,7 +93,13 @@ builtin_datatypes! {
 }
 
 #[cfg(target_pointer_width = "64")]
-builtin_datatypes!(usize: U64, isize: I64);
+builtin_datatypes! {
+    usize: U64, isize: I64,
+    Located<f32, usize>: F32Index, Located<f64, usize>: F64Index,
+    Located<i16, usize>: I16Index, Located<i32, usize>: I32Index,
+    Located<i64, usize>: I64Index, Located<isize, usize>: I64Index,
+    Located<u32, usize>: U32Index, Located<u64, usize>: U64Index, Located<usize, usize>: U64Index,
+}
 
 #[cfg(feature = "complex")]
 builtin_datatypes!(crate::Complex<f32>: ComplexF32, crate::Complex<f64>: ComplexF64);

@@ -2,34 +2,43 @@
 #![allow(unsafe_code)]
 
 mod datatype;
+mod dense;
 mod memory;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod partition;
+mod pod;
 mod shape;
 
 use std::alloc;
+use std::borrow::Cow;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rmpi_datatype::Buffer;
 
 pub use datatype::{Datatype, Located, cached_layout, field_layout, struct_layout};
+pub use dense::Dense;
 pub use memory::Memory;
 pub use partition::Partition;
+pub use pod::{Pod, pod_field_layout};
 pub(crate) use shape::Placement;
 pub use shape::{Disjoint, Shape, View, ViewMut};
 
-use crate::{Error, ErrorClass, Result};
+use crate::{Error, ErrorClass, Ragged, Result};
 
 /// Something to send: a [`Datatype`] value, a slice, array or `Vec` of them, text, a [`View`], or
 /// with the feature `ndarray` an array of any strides.
 ///
 /// # Safety
 /// `buffer` describes only the bytes of `items()` initialised `Item`s, without their padding, and
-/// they stay in place and unchanged for as long as `self` is borrowed.
+/// they stay in place and unchanged for as long as `self` is borrowed. Dropping `self` reads nothing
+/// that it borrows.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent as raw data",
-    note = "derive `rmpi::Datatype` for a struct of numbers, or send any serde value with `send_object`"
+    note = "derive `rmpi::Datatype` for a struct of numbers, or send any serde value with `send_object`",
+    note = "wrap another crate's `bytemuck::Pod` type in `rmpi::Pod`",
+    note = "an array of `ndarray` needs rmpi's feature `ndarray`, and the version that `rmpi::ndarray` is"
 )]
 pub unsafe trait Data {
     /// What it consists of.
@@ -44,6 +53,13 @@ pub unsafe trait Data {
     /// Nothing writes through the result, or uses it after the borrow of `self` has ended.
     #[doc(hidden)]
     unsafe fn buffer(&self) -> Buffer;
+
+    /// Promises that the buffer's datatype is the layout of `Item`, and its count `items()`.
+    #[doc(hidden)]
+    #[inline]
+    fn is_always_dense(&self) -> bool {
+        false
+    }
 }
 
 /// Something to receive into.
@@ -62,18 +78,6 @@ pub unsafe trait DataMut: Data {
     /// Nothing uses the result after the borrow of `self` has ended.
     #[doc(hidden)]
     unsafe fn buffer_mut(&mut self) -> Buffer;
-}
-
-/// [`Data`] whose items lie side by side, as reductions and [`Partition`]s need.
-///
-/// # Safety
-/// The buffer's datatype is the layout of `Item`, and its count is `items()`.
-pub unsafe trait Dense: Data {
-    /// The type of a result of the same length: `T` for a `T`, and `Vec<T>` for a slice.
-    type Owned: DataMut<Item = Self::Item> + Dense;
-
-    /// As many items, all zero.
-    fn zeroed_like(&self) -> Result<Self::Owned>;
 }
 
 /// A value whose bytes are all zero.
@@ -120,6 +124,11 @@ unsafe impl<T: Datatype> Data for T {
         // SAFETY: the caller keeps to the borrow.
         unsafe { Buffer::new(base, self.items(), T::Element::layout()) }
     }
+
+    #[inline]
+    fn is_always_dense(&self) -> bool {
+        true
+    }
 }
 
 // SAFETY: a datatype is valid for every bit pattern.
@@ -129,16 +138,6 @@ unsafe impl<T: Datatype> DataMut for T {
         let items = self.items();
         // SAFETY: the caller keeps to the borrow.
         unsafe { Buffer::new(std::ptr::from_mut(self).cast(), items, T::Element::layout()) }
-    }
-}
-
-// SAFETY: see `buffer`.
-unsafe impl<T: Datatype> Dense for T {
-    type Owned = T;
-
-    #[inline]
-    fn zeroed_like(&self) -> Result<T> {
-        Ok(zeroed())
     }
 }
 
@@ -156,6 +155,11 @@ unsafe impl<T: Datatype> Data for [T] {
         // SAFETY: the caller keeps to the borrow.
         unsafe { Buffer::new(self.as_ptr().cast_mut().cast(), self.len(), T::layout()) }
     }
+
+    #[inline]
+    fn is_always_dense(&self) -> bool {
+        true
+    }
 }
 
 // SAFETY: a datatype is valid for every bit pattern.
@@ -168,21 +172,11 @@ unsafe impl<T: Datatype> DataMut for [T] {
     }
 }
 
-// SAFETY: see `buffer`.
-unsafe impl<T: Datatype> Dense for [T] {
-    type Owned = Vec<T>;
-
-    #[inline]
-    fn zeroed_like(&self) -> Result<Vec<T>> {
-        zeroed_vec(self.len())
-    }
-}
-
 /// Implements `Data` and `Dense` for a type that lends out a slice.
 macro_rules! readable_slice {
-    ($(impl$(<$parameter:ident>)? for $owner:ty as [$item:ty];)*) => {$(
+    ($(impl[$($generics:tt)*] for $owner:ty as [$item:ty];)*) => {$(
         // SAFETY: it is the slice's implementation.
-        unsafe impl$(<$parameter: Datatype>)? Data for $owner {
+        unsafe impl<$($generics)*> Data for $owner {
             type Item = $item;
 
             #[inline]
@@ -195,30 +189,33 @@ macro_rules! readable_slice {
                 // SAFETY: the caller's promise covers the slice.
                 unsafe { AsRef::<[$item]>::as_ref(self).buffer() }
             }
-        }
-
-        // SAFETY: it is the slice's implementation.
-        unsafe impl$(<$parameter: Datatype>)? Dense for $owner {
-            type Owned = Vec<$item>;
 
             #[inline]
-            fn zeroed_like(&self) -> Result<Vec<$item>> {
-                zeroed_vec(self.len())
+            fn is_always_dense(&self) -> bool {
+                true
             }
         }
+
+        dense::gives_vectors!([$($generics)*] $owner);
     )*};
 }
 
 readable_slice! {
-    impl<T> for Vec<T> as [T];
-    impl<T> for Box<[T]> as [T];
-    impl<T> for Arc<[T]> as [T];
-    impl<T> for Memory<T> as [T];
-    impl<T> for &[T] as [T];
-    impl<T> for &mut [T] as [T];
-    impl for str as [u8];
-    impl for &str as [u8];
-    impl for String as [u8];
+    impl[T: Datatype] for Vec<T> as [T];
+    impl[T: Datatype] for Box<[T]> as [T];
+    impl[T: Datatype] for Rc<[T]> as [T];
+    impl[T: Datatype] for Arc<[T]> as [T];
+    impl[T: Datatype] for Cow<'_, [T]> as [T];
+    impl[T: Datatype] for Memory<T> as [T];
+    impl[T: Datatype] for Ragged<T> as [T];
+    impl[T: Datatype] for &[T] as [T];
+    impl[T: Datatype] for &mut [T] as [T];
+    impl[T: Datatype] for &Vec<T> as [T];
+    impl[T: Datatype] for &mut Vec<T> as [T];
+    impl[T: Datatype, const N: usize] for &[T; N] as [T];
+    impl[] for str as [u8];
+    impl[] for &str as [u8];
+    impl[] for String as [u8];
 }
 
 /// Implements `DataMut` for a type that lends out a mutable slice of `T`.

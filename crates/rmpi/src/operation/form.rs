@@ -3,6 +3,7 @@
 use rmpi_core::{Collective, Mode, Rank, Tag};
 use rmpi_datatype::{Buffer, Op};
 
+use super::{Side, StandIn};
 use crate::data::Placement;
 use crate::{Destination, Partition, Result, Root, Source};
 
@@ -62,6 +63,37 @@ impl Parts {
 }
 
 impl Form {
+    /// The buffers for [`apply`](Self::apply), with a dense copy for each that the operation reduces
+    /// or divides. One that travels whole, or whose own rows make the blocks, is packed as it goes.
+    #[cold]
+    pub(super) fn close_gaps(
+        &self,
+        peers: usize,
+        send: Option<Side>,
+        recv: Side,
+    ) -> (Option<Buffer>, Buffer, Option<StandIn>) {
+        let splits = |side: &Side| side.buffer.count().is_multiple_of(peers);
+        let (send_splits, recv_splits) = (send.as_ref().is_none_or(splits), splits(&recv));
+        let (send_suits, recv_suits) = match self {
+            Form::Send(..) | Form::Recv(_) | Form::Broadcast(_) => (true, true),
+            Form::Gather(_) | Form::Allgather => (true, recv_splits),
+            Form::Alltoall => (send_splits, recv_splits),
+            Form::Scatter(_) => (send_splits, send.is_some() || recv_splits),
+            Form::Scatterv(..) => (false, send.is_some()),
+            Form::Gatherv(..)
+            | Form::Allgatherv(_)
+            | Form::NeighborAllgather
+            | Form::NeighborAllgatherv(_) => (true, false),
+            _ => (false, false),
+        };
+        let suited = |side: Side, suits| match suits {
+            true => (side.buffer, None),
+            false => side.dense(),
+        };
+        let (recv, stand_in) = suited(recv, recv_suits);
+        (send.map(|send| suited(send, send_suits).0), recv, stand_in)
+    }
+
     /// Only `recv` is ever written. Without `send`, the operation works in place.
     #[inline(always)]
     pub(super) fn apply(&self, send: Option<Buffer>, recv: Buffer) -> Result<Work> {

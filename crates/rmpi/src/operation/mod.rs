@@ -4,15 +4,18 @@
 mod form;
 mod prepare;
 mod reduce;
+mod side;
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use rmpi_core::PersistentCollective;
-use rmpi_datatype::Buffer;
 
 use form::{Form, Work};
+pub(crate) use prepare::Gather;
 pub use prepare::Prepare;
+pub(crate) use side::Side;
+use side::StandIn;
 
 use crate::request::Receive;
 use crate::{
@@ -84,25 +87,28 @@ pub(crate) struct Plan<B> {
 }
 
 /// The memory that an operation reads, unless it works in place, and the memory that it writes.
-type Sides = (Option<Buffer>, Buffer);
+type Sides = (Option<Side>, Side);
 
 // The four ways in which buffers make up the sides. Each requires that the result is not used
 // after the borrow has ended.
 
 unsafe fn no_sides(_: &mut ()) -> Sides {
-    (None, Buffer::empty())
+    (None, Side::empty())
 }
 
 #[inline]
 unsafe fn read_side<S: Input>(send: &mut S) -> Sides {
     // SAFETY: the caller keeps to the borrow, and no form writes its first side.
-    (Some(unsafe { S::Target::buffer(send) }), Buffer::empty())
+    (
+        Some(unsafe { Side::read::<S::Target>(send) }),
+        Side::empty(),
+    )
 }
 
 #[inline]
 unsafe fn written_side<R: Output>(recv: &mut R) -> Sides {
     // SAFETY: the caller keeps to the borrow.
-    (None, unsafe { R::Target::buffer_mut(recv) })
+    (None, unsafe { Side::written::<R::Target>(recv) })
 }
 
 #[inline]
@@ -115,10 +121,15 @@ impl<B> Plan<B> {
     /// # Safety
     /// The result, and any operation made of it, is not used after the borrow has ended.
     #[inline]
-    unsafe fn work(&self, buffers: &mut B) -> Result<Work> {
+    unsafe fn work(&self, comm: &Communicator, buffers: &mut B) -> Result<(Work, Option<StandIn>)> {
         // SAFETY: the caller keeps to the borrow.
         let (send, recv) = unsafe { (self.sides)(buffers) };
-        self.form.apply(send, recv)
+        let (send, recv, stand_in) =
+            match recv.is_dense() && send.as_ref().is_none_or(Side::is_dense) {
+                true => (send.map(|send| send.buffer), recv.buffer, None),
+                false => self.form.close_gaps(comm.peers(), send, recv),
+            };
+        Ok((self.form.apply(send, recv)?, stand_in))
     }
 
     /// Starts the operation.
@@ -133,7 +144,8 @@ impl<B> Plan<B> {
     ) -> Result<(rmpi_core::Request, Option<Receive>)> {
         let channel = comm.channel();
         // SAFETY: the caller keeps the buffers for the operation.
-        Ok(match unsafe { self.work(buffers) }? {
+        let (work, stand_in) = unsafe { self.work(comm, buffers) }?;
+        Ok(match work {
             Work::Send(buffer, rank, tag, mode) => (channel.isend(&buffer, rank, tag, mode)?, None),
             Work::Recv(buffer, rank, tag) => {
                 let (turn, channel) = (channel.next_turn(rank, tag)?, channel.clone());
@@ -147,10 +159,17 @@ impl<B> Plan<B> {
                     }),
                 )
             }
-            Work::Collective(collective) => match &self.place {
-                Some(place) => (place.start_with(collective)?, None),
-                None => (comm.core().start(collective)?, None),
-            },
+            Work::Collective(collective) => {
+                let request = match &self.place {
+                    Some(place) => place.start_with(collective)?,
+                    None => comm.core().start(collective)?,
+                };
+                let Some(stand_in) = stand_in else {
+                    return Ok((request, None));
+                };
+                let whole = async move { request.await.inspect(|_| stand_in.write_back()) };
+                (comm.runtime().spawn(whole), None)
+            }
         })
     }
 }
@@ -174,11 +193,13 @@ impl<B, R: Report> Operation<'_, B, R> {
         let _call = self.comm.enter(self.name);
         let (channel, mut status) = (self.comm.channel(), rmpi_core::Status::EMPTY);
         // SAFETY: each of these calls is done with the buffers when it returns.
-        match unsafe { self.plan.work(&mut self.buffers) }? {
+        let (work, stand_in) = unsafe { self.plan.work(self.comm, &mut self.buffers) }?;
+        match work {
             Work::Send(buffer, rank, tag, mode) => channel.send(&buffer, rank, tag, mode)?,
             Work::Recv(buffer, rank, tag) => status = channel.recv(&buffer, rank, tag)?,
             Work::Collective(collective) => self.comm.core().run(&collective)?,
         }
+        stand_in.inspect(StandIn::write_back);
         Ok(R::with(self.buffers, Status(status)))
     }
 
@@ -215,7 +236,8 @@ impl<B, R: Report> Operation<'_, B, R> {
     {
         let _call = self.comm.enter(self.name);
         // SAFETY: preparing only checks the buffers, and every start brings its own.
-        if let Work::Collective(collective) = unsafe { self.plan.work(&mut self.buffers) }? {
+        let (work, _) = unsafe { self.plan.work(self.comm, &mut self.buffers) }?;
+        if let Work::Collective(collective) = work {
             self.plan.place = Some(self.comm.core().prepare(collective)?);
         }
         Ok(Persistent::new(self.comm.clone(), self.plan, self.buffers))

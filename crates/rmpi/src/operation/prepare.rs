@@ -6,15 +6,26 @@ use rmpi_core::Mode;
 
 use super::form::{Form, Parts};
 use super::{Input, Operation, Output, Plan, Sides, both_sides, no_sides, read_side, written_side};
-use crate::{Communicator, Datatype, Dense, Destination, Partition, Root, Shape, Source, Status};
+use crate::{Communicator, Datatype, Destination, Partition, Root, Shape, Source, Status};
 
 /// Makes an [`Operation`] on the caller's own buffers. See [`Communicator::prepare`].
 ///
 /// A buffer is anything that dereferences to data: `&[T]`, `&mut [T]` or `&mut T` to borrow, and
 /// `Vec<T>`, `Box<T>` or `Arc<[T]>` to own. A buffer with a block for every rank is divided equally,
 /// or by a [`Partition`] or [`Shape`]s. One that matters only at the root may be empty elsewhere.
+///
+/// Data with gaps, such as a column of an `ndarray` array, counts in its logical order. Where it is
+/// reduced or divided, the operation works on a copy.
 #[derive(Clone, Copy, Debug)]
 pub struct Prepare<'c>(pub(super) &'c Communicator);
+
+/// Who gets the result of a gather.
+#[derive(Clone, Copy)]
+pub(crate) enum Gather {
+    Root(Root),
+    All,
+    Neighbors,
+}
 
 /// # Every operation in every form
 impl Communicator {
@@ -69,6 +80,22 @@ impl<'c> Prepare<'c> {
         self.0.is_root(root).then(|| partition.into())
     }
 
+    /// A gather of any kind into a buffer whose items may be whole arrays of the sender's.
+    #[inline]
+    pub(crate) fn collect<S: Input, R: Output>(
+        self,
+        send: S,
+        recv: R,
+        by: Gather,
+    ) -> Operation<'c, (S, R)> {
+        let (name, form) = match by {
+            Gather::Root(root) => ("gather", Form::Gather(root)),
+            Gather::All => ("allgather", Form::Allgather),
+            Gather::Neighbors => ("neighbor_allgather", Form::NeighborAllgather),
+        };
+        self.between(name, send, recv, form)
+    }
+
     /// See [`Communicator::send`].
     pub fn send<S: Input>(self, send: S, to: impl Into<Destination>) -> Operation<'c, S> {
         self.operation(
@@ -114,7 +141,7 @@ impl<'c> Prepare<'c> {
         recv: R,
         root: impl Into<Root>,
     ) -> Operation<'c, (S, R)> {
-        self.between("gather", send, recv, Form::Gather(root.into()))
+        self.collect(send, recv, Gather::Root(root.into()))
     }
 
     /// [`gather`](Self::gather) at the root, whose own block is already in `recv`.
@@ -123,7 +150,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Collects each rank's `send` in its part of the root's `recv`.
-    pub fn gatherv<S: Input, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn gatherv<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -140,11 +167,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`gatherv`](Self::gatherv) at the root, whose own part is already in `recv`.
-    pub fn gatherv_in_place<R: Output<Target: Dense>>(
-        self,
-        recv: R,
-        parts: &Partition,
-    ) -> Operation<'c, R> {
+    pub fn gatherv_in_place<R: Output>(self, recv: R, parts: &Partition) -> Operation<'c, R> {
         self.in_place(
             "gatherv",
             recv,
@@ -169,7 +192,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Gives each rank its part of the root's `send`.
-    pub fn scatterv<S: Input<Target: Dense>, R: Output<Item = S::Item>>(
+    pub fn scatterv<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         parts: &Partition,
@@ -186,11 +209,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`scatterv`](Self::scatterv) at the root, whose own part stays in `data`.
-    pub fn scatterv_in_place<D: Output<Target: Dense>>(
-        self,
-        data: D,
-        parts: &Partition,
-    ) -> Operation<'c, D> {
+    pub fn scatterv_in_place<D: Output>(self, data: D, parts: &Partition) -> Operation<'c, D> {
         self.in_place(
             "scatterv",
             data,
@@ -205,7 +224,7 @@ impl<'c> Prepare<'c> {
         send: S,
         recv: R,
     ) -> Operation<'c, (S, R)> {
-        self.between("allgather", send, recv, Form::Allgather)
+        self.collect(send, recv, Gather::All)
     }
 
     /// [`allgather`](Self::allgather), with this rank's block already in `data`.
@@ -214,7 +233,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Collects each rank's `send` in its part of every rank's `recv`.
-    pub fn allgatherv<S: Input, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn allgatherv<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -224,11 +243,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`allgatherv`](Self::allgatherv), with this rank's part already in `data`.
-    pub fn allgatherv_in_place<D: Output<Target: Dense>>(
-        self,
-        data: D,
-        parts: &Partition,
-    ) -> Operation<'c, D> {
+    pub fn allgatherv_in_place<D: Output>(self, data: D, parts: &Partition) -> Operation<'c, D> {
         self.in_place("allgatherv", data, Form::Allgatherv(parts.into()))
     }
 
@@ -248,7 +263,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Part `j` of rank `i`'s `send` becomes part `i` of rank `j`'s `recv`.
-    pub fn alltoallv<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn alltoallv<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         send_parts: &Partition,
@@ -260,11 +275,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`alltoallv`](Self::alltoallv), replacing the parts of `data`.
-    pub fn alltoallv_in_place<D: Output<Target: Dense>>(
-        self,
-        data: D,
-        parts: &Partition,
-    ) -> Operation<'c, D> {
+    pub fn alltoallv_in_place<D: Output>(self, data: D, parts: &Partition) -> Operation<'c, D> {
         self.in_place(
             "alltoallv",
             data,
@@ -273,7 +284,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`alltoallv`](Self::alltoallv) with a shape for each rank, as a transpose needs.
-    pub fn alltoallw<S: Input<Target: Dense>, R: Output<Target: Dense>>(
+    pub fn alltoallw<S: Input, R: Output>(
         self,
         send: S,
         send_shapes: &[Shape<S::Item>],
@@ -285,7 +296,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`alltoallw`](Self::alltoallw), replacing the selected items of `data`.
-    pub fn alltoallw_in_place<D: Output<Target: Dense>>(
+    pub fn alltoallw_in_place<D: Output>(
         self,
         data: D,
         shapes: &[Shape<D::Item>],
@@ -303,11 +314,11 @@ impl<'c> Prepare<'c> {
         send: S,
         recv: R,
     ) -> Operation<'c, (S, R)> {
-        self.between("neighbor_allgather", send, recv, Form::NeighborAllgather)
+        self.collect(send, recv, Gather::Neighbors)
     }
 
     /// Sends `send` to every neighbour, and receives a part from each.
-    pub fn neighbor_allgatherv<S: Input, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn neighbor_allgatherv<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -331,7 +342,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Sends a part to each neighbour, and receives a part from each.
-    pub fn neighbor_alltoallv<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn neighbor_alltoallv<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         send_parts: &Partition,
@@ -343,7 +354,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`neighbor_alltoallv`](Self::neighbor_alltoallv) with a shape for each neighbour.
-    pub fn neighbor_alltoallw<S: Input<Target: Dense>, R: Output<Target: Dense>>(
+    pub fn neighbor_alltoallw<S: Input, R: Output>(
         self,
         send: S,
         send_shapes: &[Shape<S::Item>],

@@ -2,14 +2,14 @@
 
 use super::form::Form;
 use super::{Input, Operation, Output, Prepare};
+use crate::Root;
 use crate::op::Reduction;
-use crate::{Dense, Root};
 
 /// # Reductions
 impl<'c> Prepare<'c> {
     /// Combines the ranks' `send`, item by item, into the root's `recv`.
     #[inline]
-    pub fn reduce<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn reduce<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -25,7 +25,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`reduce`](Self::reduce) at the root, whose own operand is in `data`.
-    pub fn reduce_in_place<D: Output<Target: Dense>>(
+    pub fn reduce_in_place<D: Output>(
         self,
         data: D,
         op: impl Reduction<D::Item>,
@@ -39,7 +39,7 @@ impl<'c> Prepare<'c> {
 
     /// Combines the ranks' `send`, item by item, into every rank's `recv`.
     #[inline]
-    pub fn allreduce<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn allreduce<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -50,7 +50,7 @@ impl<'c> Prepare<'c> {
 
     /// [`allreduce`](Self::allreduce), replacing `data`.
     #[inline]
-    pub fn allreduce_in_place<D: Output<Target: Dense>>(
+    pub fn allreduce_in_place<D: Output>(
         self,
         data: D,
         op: impl Reduction<D::Item>,
@@ -59,10 +59,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Combines the ranks' `send`, and gives each rank its block of the result.
-    pub fn reduce_scatter_block<
-        S: Input<Target: Dense>,
-        R: Output<Item = S::Item, Target: Dense>,
-    >(
+    pub fn reduce_scatter_block<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -77,7 +74,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`reduce_scatter_block`](Self::reduce_scatter_block), with the block left at the start of `data`.
-    pub fn reduce_scatter_block_in_place<D: Output<Target: Dense>>(
+    pub fn reduce_scatter_block_in_place<D: Output>(
         self,
         data: D,
         op: impl Reduction<D::Item>,
@@ -90,7 +87,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Combines the ranks' `send`, and gives rank `i` the next `counts[i]` items of the result.
-    pub fn reduce_scatter<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn reduce_scatter<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -102,7 +99,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`reduce_scatter`](Self::reduce_scatter), with this rank's items left at the start of `data`.
-    pub fn reduce_scatter_in_place<D: Output<Target: Dense>>(
+    pub fn reduce_scatter_in_place<D: Output>(
         self,
         data: D,
         counts: &[usize],
@@ -113,7 +110,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Combines the `send` of the ranks up to and including this one into `recv`.
-    pub fn scan<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn scan<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -123,7 +120,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`scan`](Self::scan), replacing `data`.
-    pub fn scan_in_place<D: Output<Target: Dense>>(
+    pub fn scan_in_place<D: Output>(
         self,
         data: D,
         op: impl Reduction<D::Item>,
@@ -132,7 +129,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// Combines the `send` of the ranks before this one into `recv`. Rank 0's is left as it is.
-    pub fn exscan<S: Input<Target: Dense>, R: Output<Item = S::Item, Target: Dense>>(
+    pub fn exscan<S: Input, R: Output<Item = S::Item>>(
         self,
         send: S,
         recv: R,
@@ -142,7 +139,7 @@ impl<'c> Prepare<'c> {
     }
 
     /// [`exscan`](Self::exscan), replacing `data`.
-    pub fn exscan_in_place<D: Output<Target: Dense>>(
+    pub fn exscan_in_place<D: Output>(
         self,
         data: D,
         op: impl Reduction<D::Item>,

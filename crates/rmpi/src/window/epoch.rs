@@ -10,6 +10,7 @@ use rmpi_datatype::{Buffer, BuiltinOp};
 
 use super::Target;
 use crate::data::{zeroed, zeroed_vec};
+use crate::kept::Kept;
 use crate::op::{Integer, Reduction};
 use crate::{Data, DataMut, Datatype, Error, ErrorClass, Request, Result, address};
 
@@ -20,6 +21,7 @@ use crate::{Data, DataMut, Datatype, Error, ErrorClass, Request, Result, address
 /// operations are atomic for each number, and one rank's take effect in the order of its calls.
 pub struct Epoch<'scope, 'env: 'scope, T> {
     core: &'scope rma::Window,
+    kept: &'scope Kept,
     // As in `std::thread::Scope`, neither lifetime may shrink.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -29,9 +31,10 @@ pub struct Epoch<'scope, 'env: 'scope, T> {
 
 impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
     #[inline]
-    pub(super) fn new(core: &'scope rma::Window) -> Self {
+    pub(super) fn new(core: &'scope rma::Window, kept: &'scope Kept) -> Self {
         Epoch {
             core,
+            kept,
             scope: PhantomData,
             env: PhantomData,
             not_sync: PhantomData,
@@ -40,6 +43,12 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
 
     pub(super) fn core(&self) -> &rma::Window {
         self.core
+    }
+
+    /// Holds a view, or any other data, until the epoch ends, so that an operation can borrow it:
+    /// `epoch.put(epoch.keep(a.row(0)), to)`.
+    pub fn keep<D: Data + 'scope>(&self, data: D) -> &'scope mut D {
+        self.kept.keep(data)
     }
 
     /// Starts writing `data` to the target.

@@ -3,6 +3,7 @@
 use rmpi_core::rma::{self, LockKind, Locking};
 
 use super::{Epoch, Window};
+use crate::kept::Kept;
 use crate::{Datatype, Error, ErrorClass, Group, Result, address, panic, world};
 
 /// # Epochs
@@ -107,8 +108,9 @@ impl<T: Datatype> Window<T> {
             ));
         }
         open(&self.core).inspect_err(|_| self.broken = true)?;
+        let kept = Kept::default();
         let guard = EndJobOnUnwind;
-        let outcome = body(&Epoch::new(&self.core));
+        let outcome = body(&Epoch::new(&self.core, &kept));
         let closed = close(&self.core);
         std::mem::forget(guard);
         // An access outside attached memory is reported here, but the epoch has closed in order.

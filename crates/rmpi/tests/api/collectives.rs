@@ -14,10 +14,12 @@ fn parcel(from: usize, to: usize) -> Vec<usize> {
 fn equal_blocks_move(world: Communicator) -> Result<()> {
     let (me, size, root) = (world.rank(), world.size(), world.size() - 1);
     let pairs: Vec<_> = (0..size).flat_map(|rank| [rank, rank + 50]).collect();
-    assert_eq!(world.allgather(&[me, me + 50])?, pairs);
+    let arrays = pairs.as_chunks::<2>().0;
+    assert_eq!(world.allgather(&[me, me + 50][..])?, pairs);
+    assert_eq!(world.allgather(&[me, me + 50])?, arrays);
     assert_eq!(
         world.gather(&[me, me + 50], root)?,
-        (me == root).then(|| pairs.clone())
+        (me == root).then(|| arrays.to_vec())
     );
 
     let mut given = if me == root { pairs.clone() } else { vec![] };
@@ -151,4 +153,60 @@ fn counts_that_do_not_fit_are_errors(world: Communicator) -> Result<()> {
     assert_fails(world.broadcast(&mut 0, 2), ErrorClass::Root, "2");
     assert_fails(world.neighbor_allgather(&0), ErrorClass::Topology, "");
     world.barrier()
+}
+
+#[rmpi_test::test(ranks = 4, hosts = 2, setting = "check=true")]
+fn a_rank_is_an_index(world: Communicator) -> Result<()> {
+    let me = world.rank();
+    macro_rules! each_type {
+        ($($type:ty),*) => {$({
+            // The tie is decided above the low 32 bits.
+            let at = |rank: usize| Located {
+                value: [2, 1, 7, 1][rank] as $type,
+                index: (4 - rank) << 32 | rank,
+            };
+            assert_eq!(world.allreduce(&at(me), MinLoc)?, at(3));
+            assert_eq!(world.allreduce(&vec![at(me); 3], MaxLoc)?, [at(2); 3]);
+        })*};
+    }
+    each_type!(f32, f64, i16, i32, i64, isize, u32, u64, usize);
+
+    let at = |rank: usize| Located {
+        value: rank as f32,
+        index: rank,
+    };
+    let mut best = world.window::<Located<f32, usize>>(1)?;
+    best.fence(|epoch| epoch.accumulate(epoch.keep(at(me)), (0, 0), MaxLoc))?;
+    assert_eq!(best.lock_shared(0, |epoch| epoch.load((0, 0)))?, at(3));
+    let literal: Located<f64> = world.allreduce(
+        &Located {
+            value: 1.0,
+            index: 5,
+        },
+        MinLoc,
+    )?;
+    assert_eq!(
+        literal.index,
+        world
+            .allreduce(
+                &Located {
+                    value: 1.0,
+                    index: 5
+                },
+                MinLoc
+            )?
+            .index
+    );
+    Ok(())
+}
+
+#[rmpi_test::test(ranks = 1)]
+fn whatever_holds_a_slice_is_divided(world: Communicator) -> Result<()> {
+    let items = vec![1u8, 2];
+    assert_eq!(world.alltoall(&&items)?, items);
+    assert_eq!(world.alltoall(&std::borrow::Cow::from(&items))?, items);
+    assert_eq!(world.scatter(&world.allgatherv(&items)?, 0)?, items);
+    let nothing: Vec<f64> = world.scatterv(&[], &[0], 0)?;
+    assert_eq!(nothing, []);
+    Ok(())
 }

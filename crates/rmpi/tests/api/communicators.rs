@@ -71,6 +71,10 @@ fn a_grid_knows_its_neighbors(world: Communicator) -> Result<()> {
     assert_eq!(grid.shift(0, 1)?, (above, below));
     let around = [above.unwrap_or(0), below.unwrap_or(0), left, right];
     assert_eq!(grid.neighbor_allgather(&me)?, around);
+    assert_eq!(
+        grid.neighbor_allgather(&[me; 3])?,
+        around.map(|rank| [rank; 3])
+    );
     assert_eq!(grid.neighbor_alltoall(&[1, 2, 3, 4])?[2..], [4, 3]);
     assert_eq!(
         grid.subgrid(&[true, false])?.allgather(&me)?,

@@ -50,8 +50,8 @@ fn fields_travel_in_order_without_padding(world: Communicator) -> Result<()> {
     let (nested, flat) = (Generic(9, [padded; 2]), Generic(9, [1.5f64]));
     assert_eq!(sent_as::<u8>(&world, &nested)?.len(), 15);
     assert_eq!(sent_as::<u8>(&world, &flat)?.len(), 9);
-    assert_eq!(world.allgather(&[nested; 2])?, [nested; 2]);
-    assert_eq!(world.allgather(&[Packed(1, 2); 2])?, [Packed(1, 2); 2]);
+    assert_eq!(world.allgather(&[nested; 2])?, [[nested; 2]]);
+    assert_eq!(world.allgather(&[Packed(1, 2); 2])?, [[Packed(1, 2); 2]]);
     assert_eq!(sent_as::<u8>(&world, &vec![Nothing; 4])?, []);
     Ok(())
 }

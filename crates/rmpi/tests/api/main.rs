@@ -7,9 +7,14 @@ mod dynamic;
 mod examples;
 mod files;
 mod futures;
+#[cfg(feature = "ndarray")]
+mod ndarray;
 mod objects;
 mod operations;
 mod p2p;
+mod panics;
+mod pod;
+mod scopes;
 mod shared_memory;
 mod soundness;
 mod windows;
