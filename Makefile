@@ -1,5 +1,8 @@
 # make install PREFIX=DIR   installs into DIR, which can be moved and needs nothing else on the hosts
-# make deb                  builds a Debian package in target/
+# make install-portable     the same, linked against glibc 2.28
+# make wheel tarball rpm    build packages of that in target/; with FROM=DIR, of a prefix that exists
+# make deb                  the same, for this system's glibc
+# make crates               builds the archives for crates.io, and compiles each from its archive
 # make race                 installs other MPI libraries, and times this checkout beside them
 # make docs                 rewrites the pages that are made from tables
 
@@ -10,12 +13,13 @@ CARGO_TARGET_DIR ?= target
 
 # Recipes read paths from the environment, in quotes, so that any character in them is safe.
 export ROOT = $(DESTDIR)$(PREFIX)
-export BUILT = $(CARGO_TARGET_DIR)/$(patsubst dev,debug,$(PROFILE))
+export CARGO_TARGET_DIR FROM
+export BUILT = $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)/$(patsubst dev,debug,$(PROFILE))
 PROGRAMS = rmpirun rmpi-bench rmpi-conformance rmpi-c-table
 PACKAGES = $(PROGRAMS) rmpi-c-mpich rmpi-c-open-mpi rmpi-c-standard rmpi-c-substitute \
 	rmpi-fortran-mpich rmpi-fortran-open-mpi
 
-.PHONY: build install install-programs install-c deb docs race
+.PHONY: build install install-programs install-c install-portable wheel tarball rpm deb crates docs race
 
 build:
 	$(CARGO) build --profile $(PROFILE) $(addprefix -p ,$(PACKAGES)) --lib $(addprefix --bin ,$(PROGRAMS)) \
@@ -30,8 +34,17 @@ install-programs: build
 install-c: build
 	crates/rmpi-c/prefix/install "$$BUILT" "$$ROOT"
 
-deb:
-	packaging/deb "$(CARGO_TARGET_DIR)"
+# Another linker makes cargo compile everything again, so this build has its own folder.
+install-portable:
+	packaging/portable $(MAKE) install CARGO_TARGET_DIR="$$CARGO_TARGET_DIR/portable"
+
+wheel tarball rpm deb:
+	packaging/$@ "$$CARGO_TARGET_DIR" "$$FROM"
+
+# Unlike `cargo publish`, this does not leave out unpublished crates by itself.
+crates:
+	$(CARGO) package --workspace $$(git grep -l '^publish = false' '*/Cargo.toml' ':!fuzz' | \
+		xargs sed -sn '0,/^name = /s/^name = "\(.*\)"/--exclude \1/p')
 
 docs:
 	$(CARGO) run -q -p rmpirun -- --print settings >docs/settings.md
