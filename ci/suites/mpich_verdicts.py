@@ -12,6 +12,7 @@ TRANSPORTS = ("shm", "tcp", "verbs")
 CLEAN = r"(\s*(No [Ee]rrors|Test Passed))+"
 # The status of rmpirun at its time limit. A deadlock, a missing program and a signal lie above it.
 TIMED_OUT = 110
+TABLES = tomllib.loads(Path(__file__).with_name("mpich-known-failures.toml").read_text())
 
 Verdict = Literal["ok", "known", "FAILED"]
 
@@ -45,9 +46,14 @@ class KnownFailure:
 
 def known_failures(transport: str) -> dict[str, KnownFailure]:
     """By program."""
-    tables = tomllib.loads(Path(__file__).with_name("mpich-known-failures.toml").read_text())
-    failures = [KnownFailure(**table) for table in tables["failure"]]
+    failures = [KnownFailure(**table) for table in TABLES["failure"]]
     return {name: it for it in failures if transport in it.transports for name in it.programs}
+
+
+def why_unportable(entry: Entry) -> str | None:
+    """Why another MPI's mpicc cannot make a test of this entry, once the suite is built."""
+    reason: str | None = TABLES["unportable"].get(str(entry.program))
+    return reason if entry.path.exists() else "that mpicc cannot build it"
 
 
 def judge(entry: Entry, ending: Ending, known: KnownFailure | None) -> tuple[Verdict, str]:
