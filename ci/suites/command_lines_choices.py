@@ -71,6 +71,12 @@ def span_keeps_to_slots(line: Line) -> Line | None:
     return edited(line, lambda it: it.replace("--map-by socket:span", "--map-by node --rank-by slot"))
 
 
+def span_numbering(line: Line) -> Line | None:
+    if line.launcher != "ompi5" or not has(line, "socket:span"):
+        return None
+    return replace(line, words=["--rank-by", "slot", *line.words])
+
+
 def first_exports(line: Line) -> Line | None:
     exports = " ".join(re.findall(r"-x \S+", " ".join(line.words).split(PROGRAM)[0]))
     if line.launcher != "ompi4" or not exports or ":" not in line.words:
@@ -99,8 +105,8 @@ def comments(line: Line) -> Line | None:
 
 
 REWRITES = [
-    flags_beside_app, own_directory, comments, unmarked_intel, unmarked_hostfile, every_core, extra_ranks, span_keeps_to_slots, first_exports,
-    listed_order,
+    flags_beside_app, own_directory, comments, unmarked_intel, unmarked_hostfile, every_core, extra_ranks, span_keeps_to_slots,
+    span_numbering, first_exports, listed_order,
 ]
 
 

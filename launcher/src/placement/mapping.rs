@@ -67,7 +67,8 @@ impl Mapper<'_> {
         let in_dealt_order = self.pool.wraps || self.policy.map_by_node;
         match self.policy.numbering {
             None if in_dealt_order => {}
-            Some(Numbering::AcrossHosts) => interleave(&mut chosen),
+            _ if self.policy.numbers_by_span => interleave(&mut chosen, |it| self.slots[it].hand),
+            Some(Numbering::AcrossHosts) => interleave(&mut chosen, |_| 1),
             _ => chosen.sort_unstable(),
         }
         Ok(chosen
@@ -208,12 +209,12 @@ fn count_slots(count: u64) -> String {
     format!("{count} slot{}", if count == 1 { "" } else { "s" })
 }
 
-/// Orders ranks as the first of each host, then the second of each, and so on.
-fn interleave(chosen: &mut [usize]) {
+/// Orders ranks as the first hand of each host, then the second of each, and so on.
+fn interleave(chosen: &mut [usize], hand: impl Fn(usize) -> u32) {
     let mut seen: HashMap<usize, u32> = HashMap::new();
     let turn = |&index: &usize| {
         (
-            *seen.entry(index).and_modify(|turn| *turn += 1).or_default(),
+            *seen.entry(index).and_modify(|turn| *turn += 1).or_default() / hand(index),
             index,
         )
     };

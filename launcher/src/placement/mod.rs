@@ -152,7 +152,10 @@ fn map_onto<'a>(
             .map(|(ranks, level)| ranks.saturating_mul(count(offer.host, level)))
             .or(policy.ranks_per_host)
             .map(|quota| if offer.slots == Some(0) { 0 } else { quota }),
-        hand: (policy.object.filter(|_| policy.spans)).map_or(1, |it| count(offer.host, it)),
+        hand: (policy
+            .object
+            .filter(|_| policy.spans || policy.numbers_by_span))
+        .map_or(1, |it| count(offer.host, it)),
         taken: 0,
     };
     let mapper = |pool| Mapper {

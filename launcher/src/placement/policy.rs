@@ -32,6 +32,8 @@ pub struct Policy {
     pub skips_this_machine: bool,
     /// `:SPAN`: deal ranks to the objects of all the hosts in turn.
     pub spans: bool,
+    /// `--rank-by span`: number them so too.
+    pub numbers_by_span: bool,
     /// Hydra's `-map-by core:4`: the objects from one rank's first to the next's.
     pub stride: Option<u32>,
     /// One rank for each line of the hostfile.
@@ -78,6 +80,7 @@ impl Policy {
         policy.oversubscribe &= !policy.forbids_overflow;
         policy.cpus_per_rank = options.cpus_per_rank.or(policy.cpus_per_rank);
         let rank_by = settings.rank_by.to_ascii_lowercase();
+        policy.numbers_by_span = rank_by.split(':').any(|it| it == "span");
         policy.numbering = match rank_by.split_once(':').unwrap_or((&rank_by, "")) {
             ("", _) => None,
             ("slot" | "fill" | "core" | "hwthread", _) | (_, "fill") => Some(Numbering::Fill),

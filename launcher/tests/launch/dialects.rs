@@ -41,6 +41,11 @@ fn a_line_places_ranks_as_its_own_launcher_does() {
             "--hostfile open --cpu-set 0 -npersocket 1 -cpus-per-proc 1",
             "qr",
         ),
+        (
+            "",
+            "--hostfile open --cpu-set 0 --map-by socket --rank-by span",
+            "qrqr",
+        ),
         ("", "-np 4 -machinefile lines", "rqrs"),
         ("", "-np 3 -machinefile lines -x A=1", "rrq"),
         ("", "-np 4 --hostfile lines --mca rmaps seq", "rqrs"),
