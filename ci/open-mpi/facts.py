@@ -16,7 +16,9 @@ NO_CONSTANT = re.compile(
     r"|\w+_FN(_NULL)?|MPIX_\w+_AWARE_SUPPORT"
 )
 # Other names for constants that the table has.
-ALIASES = re.compile(r"MPI_CXX_COMPLEX|MPIX_SHORT_FLOAT|MPIX_FT|MPI_ERR_(PROC_FAILED\w*|REVOKED)")
+ALIASES = re.compile(
+    r"OMPI_COMM_TYPE_NODE|MPI_CXX_COMPLEX|MPIX_SHORT_FLOAT|MPIX_FT|MPI_ERR_(PROC_FAILED\w*|REVOKED)"
+)
 
 prefix, include, lib = map(Path, sys.argv[1:])
 
@@ -55,9 +57,9 @@ expect_none("not exported", [name for name in public if name not in ours])
 sized = [name for name in public if not name.endswith("_ignore_")]
 expect_none("of another size", [name for name in sized if ours[name] != real[name]])
 
-rows = [line.split() for line in TABLE.read_text().splitlines() if line.startswith("MPI")]
+rows = [line.split() for line in TABLE.read_text().splitlines() if line.startswith(("MPI", "OMPI"))]
 table = {row[0]: row[3] for row in rows if row[3] != "-"}
-constants = [word for word in words if re.fullmatch(r"MPIX?_[A-Z0-9_]+", word)]
+constants = [word for word in words if re.fullmatch(r"MPIX?_[A-Z0-9_]+|OMPI_COMM_TYPE_\w+", word)]
 constants = [name for name in constants if not NO_CONSTANT.fullmatch(name)]
 expect_none("not in the table", [it for it in constants if it not in table and not ALIASES.fullmatch(it)])
 

@@ -1,7 +1,9 @@
 /* What is particular to Open MPI's ABI. Built with Open MPI's headers. */
+#define _GNU_SOURCE
 #include "../../crates/rmpi-c/tests/programs/check.h"
 
 #include <mpi-ext.h>
+#include <sched.h>
 
 static int rank, size;
 
@@ -61,6 +63,57 @@ static void attributes_and_handles(void) {
     CHECK(all[size - 1] == size - 1);
 }
 
+/* The standard forbids these, but Open MPI takes them, and so its programs have them. */
+static void leniencies(void) {
+    int *all = calloc(size, sizeof *all), *ones = calloc(size, sizeof *ones), sum = 1;
+    unsigned char own = rank, most;
+    all[rank] = rank + 1;
+    MPI_Allgather(all + rank, 1, MPI_INT, all, 1, MPI_INT, MPI_COMM_WORLD);
+    CHECK(all[0] == 1 && all[size - 1] == size);
+    all[rank] = rank + 5;
+    MPI_Allgather(rank ? &all[rank] : all, 1, MPI_INT, rank ? ones : all, 1, MPI_INT, MPI_COMM_WORLD);
+    CHECK((rank ? ones : all)[0] == 5 && (rank ? ones : all)[size - 1] == size + 4);
+    for (int i = 0; i < size; i++) all[i] = i, ones[i] = 1;
+    MPI_Reduce_scatter(all, all, ones, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(&sum, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    MPI_Allreduce(&own, &most, 1, MPI_BYTE, MPI_MAX, MPI_COMM_WORLD);
+    CHECK(all[0] == rank * size && sum == size && most == size - 1);
+}
+
+static void keys_fit_their_limit(void) {
+    char key[MPI_MAX_INFO_KEY + 1] = {[MPI_MAX_INFO_KEY] = '#'};
+    int keys, length, flag;
+    MPI_Info info;
+    MPI_Comm_get_info(MPI_COMM_WORLD, &info);
+    for (MPI_Info_get_nkeys(info, &keys); keys--;) {
+        MPI_Info_get_nthkey(info, keys, key);
+        MPI_Info_get_valuelen(info, key, &length, &flag);
+        CHECK(flag && key[MPI_MAX_INFO_KEY] == '#');
+    }
+}
+
+/* The ranks are on one host or a host each, and are not bound, so each kind up to the host splits alike. */
+static void hardware(void) {
+    MPI_Comm host, part;
+    int same;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    for (int kind = OMPI_COMM_TYPE_HWTHREAD; kind <= OMPI_COMM_TYPE_CLUSTER; kind++) {
+        MPI_Comm_split_type(MPI_COMM_WORLD, kind, 0, MPI_INFO_NULL, &part);
+        MPI_Comm_compare(part, kind == OMPI_COMM_TYPE_CLUSTER ? MPI_COMM_WORLD : host, &same);
+        CHECK(same == MPI_CONGRUENT);
+    }
+    cpu_set_t usual, one;
+    sched_getaffinity(0, sizeof usual, &usual);
+    CPU_ZERO(&one);
+    for (int cpu = 0, seen = 0; !CPU_COUNT(&one); cpu++)
+        if (CPU_ISSET(cpu, &usual) && seen++ == rank % CPU_COUNT(&usual)) CPU_SET(cpu, &one);
+    sched_setaffinity(0, sizeof one, &one);
+    MPI_Comm_split_type(MPI_COMM_WORLD, OMPI_COMM_TYPE_HWTHREAD, 0, MPI_INFO_NULL, &part);
+    MPI_Comm_rank(part, &same);
+    CHECK(same == rank / CPU_COUNT(&usual));
+    sched_setaffinity(0, sizeof usual, &usual);
+}
+
 static void extensions(void) {
     static char bound[3][OMPI_AFFINITY_STRING_MAX];
     MPI_Request request;
@@ -88,6 +141,9 @@ int main(int argc, char **argv) {
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     statuses();
     attributes_and_handles();
+    leniencies();
+    keys_fit_their_limit();
+    hardware();
     extensions();
     MPI_Get_library_version(version, &length);
     if (rank == 0) printf("%.4s %d\n", version, size);

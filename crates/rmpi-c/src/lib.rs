@@ -11,6 +11,7 @@ mod calls;
 mod error_codes;
 mod failure;
 mod handles;
+mod locality;
 mod mixing;
 mod objects;
 mod process;

@@ -11,6 +11,7 @@ mod handles;
 mod lengths;
 mod numbers;
 mod predefined;
+mod second_copies;
 #[cfg(mpich)]
 mod sections;
 mod sentinels;

@@ -1,6 +1,6 @@
 //! Constants such as `MPI_IN_PLACE`, which in Fortran are variables that we know by their addresses.
 
-use crate::{Pointer, c};
+use crate::{Pointer, c, second_copies};
 
 #[derive(Clone, Copy)]
 enum Sentinel {
@@ -118,6 +118,7 @@ mod blocks {
 
 #[inline]
 fn is(argument: Pointer, sentinel: Sentinel) -> bool {
+    let argument = second_copies::in_first_copy(argument);
     blocks::addresses(sentinel)
         .into_iter()
         .any(|address| address == argument)
@@ -128,7 +129,9 @@ pub fn buffer(buffer: Pointer) -> Pointer {
         _ if is(buffer, Sentinel::Bottom) => c::MPI_BOTTOM,
         _ if is(buffer, Sentinel::InPlace) => c::MPI_IN_PLACE,
         #[cfg(mpich)]
-        _ if blocks::automatic().contains(&buffer) => c::MPI_BUFFER_AUTOMATIC,
+        _ if blocks::automatic().contains(&second_copies::in_first_copy(buffer)) => {
+            c::MPI_BUFFER_AUTOMATIC
+        }
         _ => buffer,
     }
 }
@@ -138,7 +141,7 @@ pub fn status(status: Pointer) -> Pointer {
     match status {
         _ if is(status, Sentinel::Status) || is(status, Sentinel::Statuses) => c::MPI_STATUS_IGNORE,
         #[cfg(mpich)]
-        _ if blocks::is_f08_status(status) => c::MPI_STATUS_IGNORE,
+        _ if blocks::is_f08_status(second_copies::in_first_copy(status)) => c::MPI_STATUS_IGNORE,
         _ => status,
     }
 }

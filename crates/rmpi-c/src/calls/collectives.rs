@@ -4,9 +4,10 @@ use rmpi_core::{Collective, Persistent, Rank};
 use rmpi_datatype::Buffer;
 
 use super::{Comm, Hints, OutRequest};
-use crate::boundary::{Blocks, Data};
+use crate::Abi;
+use crate::boundary::{Blocks, Data, Owner};
 use crate::failure::{Result, refuse};
-use crate::objects::Request;
+use crate::objects::{Request, errhandler};
 
 /// Which of a collective's three calls was made.
 pub enum Form {
@@ -73,21 +74,39 @@ fn peers(comm: Comm) -> usize {
     comm.peer_group().size()
 }
 
-/// Refuses the commonest overlap: one buffer passed as both, where `MPI_IN_PLACE` was meant.
+/// The commonest overlap: one buffer passed as both, where `MPI_IN_PLACE` was meant.
 #[inline]
-pub(super) fn check_distinct(one: Option<&Buffer>, other: Option<&Buffer>) -> Result {
-    if let (Some(one), Some(other)) = (one, other)
-        && one.base() == other.base()
-        && one.datatype() == other.datatype()
-        && one.bytes().min(other.bytes()) > 0
-    {
-        refuse!(
-            ERR_BUFFER,
-            "sendbuf",
-            "it is the same memory as recvbuf: pass MPI_IN_PLACE for that"
-        );
+fn is_aliased(one: Option<&Buffer>, other: Option<&Buffer>) -> bool {
+    one.zip(other).is_some_and(|(one, other)| {
+        one.base() == other.base()
+            && one.datatype() == other.datatype()
+            && one.bytes().min(other.bytes()) > 0
+    })
+}
+
+fn refuse_alias<T>() -> Result<T> {
+    refuse!(
+        ERR_BUFFER,
+        "sendbuf",
+        "it is the same memory as recvbuf: pass MPI_IN_PLACE for that"
+    )
+}
+
+/// `one`, which is `None` for `MPI_IN_PLACE`, if it is not `other`. Open MPI takes most such calls
+/// as in place, and its programs rely on that, so for them the job goes on where it would have ended.
+#[inline]
+pub(super) fn distinct(
+    comm: Comm,
+    one: Option<Buffer>,
+    other: Option<&Buffer>,
+) -> Result<Option<Buffer>> {
+    if !is_aliased(one.as_ref(), other) {
+        Ok(one)
+    } else if Abi::ours() == Abi::OpenMpi && errhandler::is_fatal(Owner::of(comm)) {
+        Ok(None)
+    } else {
+        refuse_alias()
     }
-    Ok(())
 }
 
 /// This rank's block of an array with one for each rank.
@@ -125,7 +144,7 @@ fn rooted(share: Data, all: Data, root: Rank, comm: Comm) -> Result<(Option<Buff
         Buffer::empty()
     };
     let share = role.share(share)?;
-    check_distinct(share.as_ref(), own_block(comm, &all).as_ref())?;
+    let share = distinct(comm, share, own_block(comm, &all).as_ref())?;
     Ok((share, all))
 }
 
@@ -138,7 +157,7 @@ fn rooted_blocks(
     let role = Role::of(comm, root);
     let all = all.buffers(if role.is_root { peers(comm) } else { 0 })?;
     let share = role.share(share)?;
-    check_distinct(share.as_ref(), own_of(comm, &all))?;
+    let share = distinct(comm, share, own_of(comm, &all))?;
     Ok((share, all))
 }
 
@@ -165,14 +184,14 @@ pub fn scatterv(send: Blocks, recv: Data, root: Rank, comm: Comm, form: Form) ->
 pub fn allgather(send: Data, recv: Data, comm: Comm, form: Form) -> Result {
     let send = send.unless_in_place().map(Data::buffer).transpose()?;
     let recv = recv.times(peers(comm))?;
-    check_distinct(send.as_ref(), own_block(comm, &recv).as_ref())?;
+    let send = distinct(comm, send, own_block(comm, &recv).as_ref())?;
     form.run(comm, Collective::Allgather { send, recv })
 }
 
 pub fn allgatherv(send: Data, recv: Blocks, comm: Comm, form: Form) -> Result {
     let send = send.unless_in_place().map(Data::buffer).transpose()?;
     let recv = recv.buffers(peers(comm))?;
-    check_distinct(send.as_ref(), own_of(comm, &recv))?;
+    let send = distinct(comm, send, own_of(comm, &recv))?;
     form.run(comm, Collective::Allgatherv { send, recv })
 }
 
@@ -182,7 +201,7 @@ pub fn alltoall(send: Data, recv: Data, comm: Comm, form: Form) -> Result {
         .map(|send| send.times(peers(comm)))
         .transpose()?;
     let recv = recv.times(peers(comm))?;
-    check_distinct(send.as_ref(), Some(&recv))?;
+    let send = distinct(comm, send, Some(&recv))?;
     form.run(comm, Collective::Alltoall { send, recv })
 }
 
@@ -191,10 +210,12 @@ pub fn alltoallv(send: Blocks, recv: Blocks, comm: Comm, form: Form) -> Result {
         .then(|| send.buffers(peers(comm)))
         .transpose()?;
     let recv = recv.buffers(peers(comm))?;
-    check_distinct(
+    if is_aliased(
         send.as_deref().and_then(|send| own_of(comm, send)),
         own_of(comm, &recv),
-    )?;
+    ) {
+        return refuse_alias();
+    }
     form.run(comm, Collective::Alltoallv { send, recv })
 }
 

@@ -8,7 +8,7 @@ use crate::boundary::{Out, OutText, Value};
 use crate::failure::{Result, refuse};
 use crate::handles::{Kind, Ref};
 use crate::objects::{Communicator, Errhandler, Group, Info, Request};
-use crate::{mpi, process};
+use crate::{locality, mpi, process};
 
 /// The hints that a communicator keeps. They promise things that rmpi does not need to know.
 const ASSERTIONS: [&str; 5] = [
@@ -104,7 +104,10 @@ pub fn comm_set_info(comm: Comm, info: Hints) -> Result {
 
 pub fn comm_get_info(comm: Comm, info_used: Out<Ref<Info>>) -> Result {
     let info = Info::of(&[MEMORY_KINDS]);
-    ASSERTIONS.iter().for_each(|key| info.set(key, "false"));
+    let nameable = ASSERTIONS
+        .iter()
+        .filter(|key| key.len() <= super::info::longest_key());
+    nameable.for_each(|key| info.set(key, "false"));
     info.update(&comm.hints);
     info_used.create(info)
 }
@@ -173,8 +176,19 @@ pub fn comm_split_type(
     let runtime = comm.runtime();
     let host = runtime.host_of(runtime.me());
     let by_host = Some(comm.host_color());
-    let color = if mpi::COMM_TYPE_SHARED.is(split_type) {
+    if let Some(part) = locality::part_of_host(split_type) {
+        let making = async {
+            match comm.split(by_host, key).await? {
+                Some(host) => host.split(Some(part), key).await,
+                None => Ok(None),
+            }
+        };
+        return derive(comm, making, &newcomm);
+    }
+    let color = if locality::HOSTS.iter().any(|kind| kind.is(split_type)) {
         by_host
+    } else if mpi::OMPI_COMM_TYPE_CLUSTER.is(split_type) {
+        Some(0)
     } else if mpi::COMM_TYPE_HW_GUIDED.is(split_type)
         || mpi::COMM_TYPE_RESOURCE_GUIDED.is(split_type)
     {

@@ -3,11 +3,16 @@
 use crate::boundary::{Address, Length, Out, OutText};
 use crate::failure::{Result, refuse};
 use crate::handles::Ref;
-use crate::mpi;
 use crate::objects::Info;
+use crate::{Abi, mpi};
+
+/// Open MPI's limit counts the final null.
+pub(super) fn longest_key() -> usize {
+    mpi::MAX_INFO_KEY.size() - usize::from(Abi::ours() == Abi::OpenMpi)
+}
 
 fn check_key(key: &str) -> Result {
-    let limit = mpi::MAX_INFO_KEY.size();
+    let limit = longest_key();
     if key.is_empty() || key.len() > limit {
         refuse!(
             ERR_INFO_KEY,
@@ -103,7 +108,7 @@ pub fn info_get_nkeys(info: Ref<Info>, nkeys: Out<usize>) -> Result {
 
 pub fn info_get_nthkey(info: Ref<Info>, Length(n): Length, key: OutText) -> Result {
     match info.key(n) {
-        Some(found) => key.set(&found, mpi::MAX_INFO_KEY.size() + 1).map(drop),
+        Some(found) => key.set(&found, longest_key() + 1).map(drop),
         None => refuse!(
             ERR_ARG,
             "n",

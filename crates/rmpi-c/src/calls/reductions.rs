@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use rmpi_core::{Collective, Rank};
 use rmpi_datatype::{Buffer, BuiltinOp};
 
-use super::collectives::{Role, check_distinct};
+use super::collectives::{Role, distinct};
 use super::{Comm, Form};
 use crate::boundary::{Address, Array, Function, Out, Value};
 use crate::failure::{Result, refuse};
@@ -17,16 +17,20 @@ type Op = Ref<Operation>;
 /// The buffers of a reduction that takes `whole` items and gives this rank `share` of them.
 #[inline]
 fn operands(
+    comm: Comm,
     send: Address,
     recv: Address,
     whole: usize,
     share: usize,
     datatype: Value,
 ) -> Result<(Option<Buffer>, Buffer)> {
-    let send = send.items_unless_in_place(whole, datatype)?;
-    let recv = recv.items(if send.is_some() { share } else { whole }, datatype)?;
-    check_distinct(send.as_ref(), Some(&recv))?;
-    Ok((send, recv))
+    if let Some(send) = send.items_unless_in_place(whole, datatype)? {
+        let result = recv.items(share, datatype)?;
+        if let send @ Some(_) = distinct(comm, Some(send), Some(&result))? {
+            return Ok((send, result));
+        }
+    }
+    Ok((None, recv.items(whole, datatype)?))
 }
 
 pub fn reduce(
@@ -43,7 +47,7 @@ pub fn reduce(
         Role {
             is_root: true,
             is_member: true,
-        } => operands(send, recv, count, count, datatype)?,
+        } => operands(comm, send, recv, count, count, datatype)?,
         Role { is_root: true, .. } => (Some(Buffer::empty()), recv.items(count, datatype)?),
         Role {
             is_member: true, ..
@@ -71,7 +75,7 @@ pub fn allreduce(
     comm: Comm,
     form: Form,
 ) -> Result {
-    let (send, recv) = operands(send, recv, count, count, datatype)?;
+    let (send, recv) = operands(comm, send, recv, count, count, datatype)?;
     form.run(
         comm,
         Collective::Allreduce {
@@ -91,7 +95,7 @@ pub fn scan(
     comm: Comm,
     form: Form,
 ) -> Result {
-    let (send, recv) = operands(send, recv, count, count, datatype)?;
+    let (send, recv) = operands(comm, send, recv, count, count, datatype)?;
     form.run(
         comm,
         Collective::Scan {
@@ -114,6 +118,7 @@ pub fn exscan(
     // Rank 0 receives nothing, so it may have no buffer for that.
     let has_no_buffer = comm.rank() == Rank(0) && recv.bits() == 0;
     let (send, recv) = match operands(
+        comm,
         send,
         recv,
         count,
@@ -143,6 +148,7 @@ pub fn reduce_scatter_block(
     form: Form,
 ) -> Result {
     let (send, recv) = operands(
+        comm,
         send,
         recv,
         count.saturating_mul(comm.size()),
@@ -170,7 +176,14 @@ pub fn reduce_scatter(
 ) -> Result {
     let counts = counts.to_vec(comm.size())?;
     let whole = counts.iter().copied().fold(0, usize::saturating_add);
-    let (send, recv) = operands(send, recv, whole, counts[comm.rank().index()], datatype)?;
+    let (send, recv) = operands(
+        comm,
+        send,
+        recv,
+        whole,
+        counts[comm.rank().index()],
+        datatype,
+    )?;
     form.run(
         comm,
         Collective::ReduceScatter {

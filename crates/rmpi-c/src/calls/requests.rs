@@ -31,6 +31,10 @@ pub fn request_free(place: OutRequest) -> Result {
         RequestKind::Generalized(generalized) if generalized.request.is_done() => {
             generalized.free()
         }
+        RequestKind::Watched(_) => {
+            Watched::keep_until_ended(request.keep());
+            Ok(())
+        }
         _ => Ok(()),
     };
     place.free().and(freed)

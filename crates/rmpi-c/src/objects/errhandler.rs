@@ -119,6 +119,12 @@ fn choose(owner: Owner) -> Option<Chosen> {
         .or_else(|| initial(mpi::COMM_WORLD))
 }
 
+/// Whether a failure would end the job.
+#[cold]
+pub fn is_fatal(owner: Owner) -> bool {
+    choose(owner).is_none_or(|(handler, ..)| matches!(**handler, Errhandler::Abort))
+}
+
 /// Calls the owner's handler, which may end the job. Returns the code for the call to return,
 /// which, as in MPICH, the handler may change.
 pub fn raise(owner: Owner, code: i32, message: &str) -> i32 {

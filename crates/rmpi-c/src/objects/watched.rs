@@ -1,6 +1,10 @@
 //! A request whose buffer is the Fortran library's copy of an array section.
 
+use std::collections::VecDeque;
+use std::sync::Mutex;
+
 use rmpi_core::{Completion, State};
+use rmpi_job::locked;
 
 use super::Request;
 use crate::boundary::Function;
@@ -27,6 +31,19 @@ impl Watched {
             self.follow.follow_request(self.state, false);
         }
         self.request.start()
+    }
+
+    /// For a request that the program frees. Those freed earlier are let go here, since only the
+    /// program's own calls may free requests.
+    pub fn keep_until_ended(request: Owned<Request>) {
+        static FREED: Mutex<VecDeque<Owned<Request>>> = Mutex::new(VecDeque::new());
+        let mut freed = locked(&FREED);
+        freed.push_back(request);
+        // Each call looks at a few in turn, so one that never ends holds up no other.
+        for _ in 0..freed.len().min(4) {
+            let oldest = freed.pop_front();
+            freed.extend(oldest.filter(|it| matches!(it.state(), State::Pending)));
+        }
     }
 
     /// The watcher may hear of one end several times.

@@ -13,6 +13,47 @@ contains
     error stop
   end subroutine
 
+  ! Where the root alone allocates, the others pass bounds that are whatever the stack held.
+  subroutine dirty_the_stack()
+    integer(8), volatile :: words(400)
+    words = [(i, i = 1, 400)]
+  end subroutine
+
+  subroutine unallocated()
+    integer, allocatable :: all(:, :)
+    integer :: own(4)
+    if (rank == 0) allocate (all(4, ranks))
+    own = rank
+    call MPI_Gather(own, 4, MPI_INTEGER, all, 4, MPI_INTEGER, 0, MPI_COMM_WORLD)
+    if (rank == 0) call check(all(4, ranks) == ranks - 1, 'a gather beside unallocated arrays')
+  end subroutine
+
+  ! Each send works on a copy of 800 kB, which must not outlive it.
+  subroutine freed_sends()
+    integer, asynchronous, save :: numbers(2, 200000) = 1
+    integer :: before, round
+    type(MPI_Datatype) :: pair
+    type(MPI_Request) :: request
+    call MPI_Type_contiguous(2, MPI_INTEGER, pair)
+    call MPI_Type_commit(pair)
+    do round = 0, 40
+      if (round == 5) before = resident_pages()
+      if (rank == 0) call MPI_Isend(numbers(1, :), 100000, pair, 1, 0, MPI_COMM_WORLD, request)
+      if (rank == 0) call MPI_Request_free(request)
+      if (rank == 1) call MPI_Recv(numbers, 100000, pair, 0, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE)
+      call MPI_Barrier(MPI_COMM_WORLD)
+    end do
+    call check(resident_pages() - before < 2000, 'the copies of freed sends')
+    call MPI_Type_free(pair)
+  end subroutine
+
+  integer function resident_pages()
+    integer :: unit, mapped
+    open (newunit=unit, file='/proc/self/statm', action='read')
+    read (unit, *) mapped, resident_pages
+    close (unit)
+  end function
+
   ! Every count of a section with three dimensions, one of them backwards.
   subroutine point_to_point()
     integer, asynchronous :: from(4, 6, 5), into(6, 5, 4)
@@ -224,6 +265,9 @@ program sections
   call parts_of_elements()
   call collectives()
   call one_sided()
+  call dirty_the_stack()
+  call unallocated()
+  call freed_sends()
   call refusals()
   call the_rest()
   words = merge('one', 'not', rank == 1)

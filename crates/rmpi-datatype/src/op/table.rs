@@ -84,7 +84,8 @@ impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const GREATEST: bool> Combine<P
 #[inline]
 pub(super) fn kernel(op: BuiltinOp, element: Builtin) -> Option<Kernel> {
     match element {
-        Builtin::Byte => bitwise(op),
+        // MPI defines only the bitwise ones for bytes, but programs written on Open MPI use all.
+        Builtin::Byte => integer::<u8, u8>(op),
         Builtin::Char => integer::<c_char, u8>(op),
         Builtin::Bool => logical::<u8>(op),
         Builtin::Logical16 => logical::<u16>(op),

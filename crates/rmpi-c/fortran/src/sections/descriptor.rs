@@ -33,6 +33,10 @@ unsafe fn dimension(descriptor: *const Descriptor, index: usize) -> [isize; 3] {
 unsafe extern "C" fn rmpi_read_descriptor(descriptor: *const Descriptor, section: *mut Section) {
     (*section).address = (*descriptor).address;
     (*section).element_bytes = (*descriptor).element_bytes;
+    // An array that is not allocated, as a rank may pass where the call ignores it, has no true bounds.
+    if (*descriptor).address.is_null() {
+        (*section).rank = 0;
+    }
     let rank = (*section).rank;
     let (mut bytes, mut has_gaps) = ((*descriptor).element_bytes, false);
     for index in 0..rank as usize {
