@@ -4,8 +4,7 @@
 source "$(dirname "$0")/../launch/setup.sh"
 
 echo "a healthy cluster"
-# A busy machine can make a pair look slow, so only the dead ones count here.
-rmpirun --doctor --json -H 'h[1-3]' >healthy.json || true
+rmpirun --doctor --json -H 'h[1-3]' >healthy.json || fail "$(<healthy.json)"
 [[ $(grep -c '"megabytes_per_second"' healthy.json) = 3 ]] || fail "not every pair ran: $(<healthy.json)"
 prints '*0 faults*' rmpirun --doctor -H h2,h3
 

@@ -49,6 +49,9 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
         [flag, directory] if flag == doctor::SURVEY_FLAG => {
             doctor::print_survey(directory.as_ref())
         }
+        [flag, rest @ ..] if flag == doctor::load::BENCHMARK_FLAG => {
+            doctor::load::run_benchmark(rest)
+        }
         _ => CommandLine::parse(arguments).and_then(obey),
     })
 }

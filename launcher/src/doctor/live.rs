@@ -1,5 +1,7 @@
-//! The live test: a ping-pong between pairs of hosts, and what it did to their loss counters.
+//! The live test: a ping-pong between pairs of hosts. A pair that does badly is tried again before it
+//! is accused, and not at all if its hosts were too busy to tell.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use serde::Serialize;
@@ -7,25 +9,49 @@ use serde::Serialize;
 use super::Patient;
 use super::findings::{Findings, Severity};
 use super::jobs::{self, Runner};
-use super::survey::Survey;
-use super::survey::sysfs::Network;
+use super::load::{BENCHMARK_FLAG, Load};
 
 pub const PROGRAM: &str = "rmpi-bench";
-const SMALL: &str = "8";
-const LARGE: &str = "1048576";
+const SMALL: u32 = 8;
+const LARGE: u32 = 1 << 20;
+const SMALL_TRIPS: u32 = 200;
+const LARGE_TRIPS: u32 = 8;
 const SECONDS: u32 = 15;
+const DEAD_AFTER_SECONDS: u32 = 10;
 /// Up to this many hosts every pair is tried. Beyond, each host meets `FEW_ROUNDS` others.
 const ALL_PAIRS_UP_TO: usize = 8;
 const FEW_ROUNDS: usize = 3;
-/// A counter may rise by less than this without a word, since a busy host drops a packet now and then.
-const STRAY_LOSSES: u64 = 10;
+/// An offer, its answer, the payload and an acknowledgement.
+const MESSAGES_PER_LARGE: f64 = 4.0;
+/// How often a slow pair runs again alone, and how many pairs do.
+const SOLO_TURNS: usize = 3;
+const MOST_SOLOISTS: usize = 16;
+/// How many times worse than the good pairs a slow one is, and a faulty one.
+const SLOW: f64 = 2.0;
+const FAULTY: f64 = 4.0;
+/// The [`Load::share`] from which load may have slowed a run, and that from which a host is called busy.
+const DISTURBED: f64 = 0.1;
+const BUSY: f64 = 0.3;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Pair {
     pub transport: &'static str,
     pub hosts: [String; 2],
+    /// The best figures of all its runs.
     #[serde(flatten)]
     pub outcome: Outcome,
+    /// Those that came to an end.
+    #[serde(skip)]
+    pub runs: Vec<Run>,
+    /// Why the last of the others did not.
+    #[serde(skip)]
+    failure: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Run {
+    pub figures: (f64, f64),
+    pub loads: [Load; 2],
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -67,59 +93,105 @@ pub fn rounds(hosts: usize) -> Vec<Vec<[usize; 2]>> {
 }
 
 pub fn measure(runner: &Runner, transport: &'static str, patients: &[&Patient]) -> Vec<Pair> {
-    let flags = format!(
-        "--mca btl self,{transport} {PROGRAM} PingPong -msgsz {SMALL},{LARGE} -iter 200,8 -pause 0 -msgwr off -msgrd off"
-    );
-    let arguments: Vec<OsString> = flags.split(' ').map(OsString::from).collect();
-    let try_pair = |&indexes: &[usize; 2]| {
-        let hosts = indexes.map(|index| &patients[index].host);
-        let outcome = match runner.run(&hosts, SECONDS, &arguments) {
-            Ok(ended) => read_table(&ended.output).unwrap_or(Outcome::Dead {
-                error: format!("{PROGRAM} printed no result"),
-            }),
-            Err(complaint) => Outcome::Dead {
-                error: jobs::gist(&complaint),
-            },
-        };
-        Pair {
-            transport,
-            hosts: hosts.map(|host| host.name.clone()),
-            outcome,
+    let words = |text: String| Vec::from_iter(text.split(' ').map(OsString::from));
+    let arguments = [
+        words(format!("--mca btl self,{transport} --mca link_timeout {DEAD_AFTER_SECONDS}")),
+        vec![runner.own_name()],
+        words(format!("{BENCHMARK_FLAG} PingPong -msgsz {SMALL},{LARGE} -iter {SMALL_TRIPS},{LARGE_TRIPS} -pause 0 -msgwr off -msgrd off")),
+    ].concat();
+    let rounds = rounds(patients.len());
+    let schedule = rounds.concat();
+    let hosts = |index: usize| schedule[index].map(|it| &patients[it].host);
+    let run = |&index: &usize| {
+        let ended = runner.run(&hosts(index), SECONDS, &arguments);
+        let ended = ended.map_err(|complaint| jobs::gist(&complaint))?;
+        Run::read(&ended.output).ok_or(format!("{PROGRAM} printed no result"))
+    };
+    let untried = |index| Pair::new(transport, hosts(index).map(|it| it.name.clone()));
+    let mut pairs = Vec::from_iter((0..schedule.len()).map(untried));
+    let run_together = |pairs: &mut [Pair], indexes: &[usize]| {
+        for (&index, result) in indexes.iter().zip(jobs::in_parallel(indexes, run)) {
+            pairs[index].add(result);
         }
     };
-    let rounds = rounds(patients.len());
-    let mut pairs: Vec<Pair> = rounds
-        .iter()
-        .flat_map(|round| jobs::in_parallel(round, try_pair))
-        .collect();
-    // A pair may have been slow by chance, or because of the others in its round, so it runs alone.
-    let usual = Usual::among(&pairs);
-    let schedule = rounds.iter().flatten();
-    let slow = pairs
-        .iter_mut()
-        .zip(schedule)
-        .filter(|(pair, _)| usual.shortfall(pair) > 2.0);
-    for (pair, indexes) in slow.take(2 * ALL_PAIRS_UP_TO) {
-        let again = try_pair(indexes);
-        if usual.shortfall(&again) < usual.shortfall(pair) {
-            *pair = again;
+    // Every pair, and then each that has done badly, perhaps by chance.
+    for _ in 0..2 {
+        let (usual, mut start) = (Usual::among(&pairs), 0);
+        for round in &rounds {
+            let is_due =
+                |&it: &usize| pairs[it].runs.is_empty() || usual.shortfall(&pairs[it]) > SLOW;
+            let due = Vec::from_iter((start..start + round.len()).filter(is_due));
+            run_together(&mut pairs, &due);
+            start += round.len();
+        }
+    }
+    // The others in a round may have been what slowed a pair, or kept its hosts busy.
+    for turn in 0..SOLO_TURNS {
+        let (usual, mut busy) = (Usual::among(&pairs), busy_hosts(&pairs));
+        let is_due = |&index: &usize| {
+            let pair = &pairs[index];
+            let checks_load = turn == 0
+                && !pair.runs.is_empty()
+                && pair.hosts.iter().any(|it| busy.contains_key(it));
+            busy.retain(|host, _| !checks_load || !pair.hosts.contains(host));
+            checks_load || usual.shortfall(pair) > SLOW
+        };
+        for index in Vec::from_iter((0..pairs.len()).filter(is_due).take(MOST_SOLOISTS)) {
+            run_together(&mut pairs, &[index]);
         }
     }
     pairs
 }
 
-/// The columns are bytes, repetitions, microseconds and megabytes a second.
-fn read_table(table: &str) -> Option<Outcome> {
-    let cell = |size: &str, column: usize| {
-        let row = table
-            .lines()
-            .find(|row| row.split_whitespace().next() == Some(size))?;
-        row.split_whitespace().nth(column)?.parse().ok()
-    };
-    Some(Outcome::Measured {
-        microseconds: cell(SMALL, 2)?,
-        megabytes_per_second: cell(LARGE, 3)?,
-    })
+impl Run {
+    /// The columns are bytes, repetitions, microseconds and megabytes a second.
+    fn read(output: &str) -> Option<Run> {
+        let cell = |size: u32, column: usize| {
+            let mut rows = output.lines().map(str::split_whitespace);
+            let mut row = rows.find(|row| row.clone().next() == Some(&size.to_string()))?;
+            row.nth(column)?.parse().ok()
+        };
+        Some(Run {
+            figures: (cell(SMALL, 2)?, cell(LARGE, 3)?),
+            loads: [0, 1].map(|rank| Load::read(output, rank)),
+        })
+    }
+
+    /// Whether its ranks' waits for a CPU come to half of the time that it lost.
+    fn is_slowed_by_load(&self, usual: &Usual) -> bool {
+        let total = |(time, rate): (f64, f64)| {
+            2.0 * (f64::from(SMALL_TRIPS) * time + f64::from(LARGE_TRIPS * LARGE) / rate)
+        };
+        let lost = total(self.figures) - total((usual.microseconds, usual.megabytes_per_second));
+        let disturbed = self.loads.iter().filter(|it| it.share() > DISTURBED);
+        disturbed.map(|it| it.waiting_microseconds).sum::<f64>() > lost.max(0.0) / 2.0
+    }
+
+    /// Ranks wait for a CPU while they wait for a slow link too. So this asks whether a large message
+    /// would have been slow with whole CPUs, and no delay in the small ones that go with it.
+    fn lacks_bandwidth(&self, usual: &Usual) -> bool {
+        let ((time, rate), large) = (self.figures, f64::from(LARGE));
+        let cpu = 1.0 - self.loads[0].share().max(self.loads[1].share());
+        (large / rate - MESSAGES_PER_LARGE * time) * cpu
+            > FAULTY * large / usual.megabytes_per_second
+    }
+}
+
+/// The hosts that were busy in every run, each with its least load.
+fn busy_hosts(pairs: &[Pair]) -> BTreeMap<String, f64> {
+    let mut hosts = BTreeMap::<String, f64>::new();
+    for pair in pairs {
+        for (host, load) in pair
+            .runs
+            .iter()
+            .flat_map(|run| pair.hosts.iter().zip(run.loads))
+        {
+            let least = hosts.entry(host.clone()).or_insert(1.0);
+            *least = least.min(load.share());
+        }
+    }
+    hosts.retain(|_, least| *least > BUSY);
+    hosts
 }
 
 /// What a good pair does: the better quartile, since one bad host spoils up to half of the pairs.
@@ -150,6 +222,47 @@ impl Usual {
 }
 
 impl Pair {
+    pub fn new(transport: &'static str, hosts: [String; 2]) -> Pair {
+        let (outcome, runs) = (
+            Outcome::Dead {
+                error: String::new(),
+            },
+            Vec::new(),
+        );
+        Pair {
+            transport,
+            hosts,
+            outcome,
+            runs,
+            failure: None,
+        }
+    }
+
+    pub fn add(&mut self, result: Result<Run, String>) {
+        match result {
+            Ok(run) => {
+                let (time, rate) = self.figures().unwrap_or(run.figures);
+                self.outcome = Outcome::Measured {
+                    microseconds: time.min(run.figures.0),
+                    megabytes_per_second: rate.max(run.figures.1),
+                };
+                self.runs.push(run);
+            }
+            Err(error) => {
+                self.failure = Some(error.clone());
+                if self.runs.is_empty() {
+                    self.outcome = Outcome::Dead { error };
+                }
+            }
+        }
+    }
+
+    fn is_slowed_by_load(&self, usual: &Usual) -> bool {
+        let slowed = self.runs.iter().filter(|it| it.is_slowed_by_load(usual));
+        2 * slowed.count() >= self.runs.len()
+            && !self.runs.iter().all(|it| it.lacks_bandwidth(usual))
+    }
+
     fn figures(&self) -> Option<(f64, f64)> {
         match self.outcome {
             Outcome::Measured {
@@ -158,6 +271,18 @@ impl Pair {
             } => Some((microseconds, megabytes_per_second)),
             Outcome::Dead { .. } => None,
         }
+    }
+}
+
+const LOAD_CURE: &str =
+    "see with top what else runs there, and run the doctor again when it has ended";
+
+/// Names the hosts on which other work competed with the whole live test.
+pub fn check_load(pairs: &[Pair], findings: &mut Findings) {
+    for host in busy_hosts(pairs).keys() {
+        let text =
+            "the host is busy: ranks had to wait for a CPU, so its figures understate its links";
+        findings.warn("load", host, text, LOAD_CURE);
     }
 }
 
@@ -174,6 +299,11 @@ pub fn check(pairs: &[Pair], findings: &mut Findings) {
             "rmpirun -v --mca btl self,{transport} --host {first},{second} {PROGRAM} PingPong"
         );
         let cure = format!("check their links, routes and firewalls, and repeat with: {repeat}");
+        let own = pair.figures().map(describe).unwrap_or_default();
+        if let Some(error) = pair.failure.as_ref().filter(|_| !pair.runs.is_empty()) {
+            let text = format!("this pair failed in one run, and worked in another\n{error}");
+            findings.warn(transport, &label, text, &cure);
+        }
         match (&pair.outcome, usual.shortfall(pair)) {
             (Outcome::Dead { error }, _) => findings.fault(
                 transport,
@@ -181,13 +311,18 @@ pub fn check(pairs: &[Pair], findings: &mut Findings) {
                 format!("this pair is dead\n{error}"),
                 cure,
             ),
-            (_, times) if times > 2.0 => {
-                let severity = if times > 4.0 {
+            (_, times) if times > SLOW && pair.is_slowed_by_load(&usual) => findings.warn(
+                "load",
+                &label,
+                format!("too busy to judge over {transport}: the ranks waited for a CPU, and made {own}, against {typical}"),
+                LOAD_CURE,
+            ),
+            (_, times) if times > SLOW => {
+                let severity = if times > FAULTY {
                     Severity::Fault
                 } else {
                     Severity::Warning
                 };
-                let own = pair.figures().map(describe).unwrap_or_default();
                 findings.add(
                     severity,
                     transport,
@@ -211,58 +346,5 @@ pub fn check(pairs: &[Pair], findings: &mut Findings) {
             &format!("{} pairs", good.len()),
             format!("typically {typical}"),
         ),
-    }
-}
-
-/// Compares a host's counters before and after the live test.
-pub fn check_losses(name: &str, before: &Survey, after: &Survey, findings: &mut Findings) {
-    for (old, new) in before
-        .ports
-        .iter()
-        .zip(&after.ports)
-        .filter(|(old, new)| old.name() == new.name())
-    {
-        let rise = |(counter, count): (&String, &u64)| {
-            let rise = count.saturating_sub(*old.loss_counters.get(counter)?);
-            (rise >= STRAY_LOSSES).then(|| format!("{counter} rose by {rise}"))
-        };
-        let rises: Vec<String> = new.loss_counters.iter().filter_map(rise).collect();
-        let interface = new.interface.as_deref().unwrap_or("INTERFACE");
-        let cure = match new.network {
-            _ if rises.is_empty() => continue,
-            Network::RoCE => format!(
-                "RoCE needs a lossless path. Look for a firewall or a bad cable; then turn on PFC and ECN for one \
-                 priority on every host and switch: sudo dcb pfc set dev {interface} prio-pfc 3:on, and run with \
-                 --verbs-traffic-class 106"
-            ),
-            _ => "reseat or replace the cable, and look at the switch's counters".into(),
-        };
-        findings.fault(
-            "loss",
-            name,
-            format!(
-                "packet loss on {}, with retransmissions: {}",
-                new.name(),
-                rises.join(", ")
-            ),
-            cure,
-        );
-    }
-    let sent = after
-        .tcp_segments_sent
-        .saturating_sub(before.tcp_segments_sent);
-    let resent = after
-        .tcp_segments_resent
-        .saturating_sub(before.tcp_segments_resent);
-    // The counts are the whole host's, so they only hint.
-    if resent >= STRAY_LOSSES && resent * 100 > sent {
-        let text =
-            format!("packet loss: TCP retransmitted {resent} of {sent} segments during the test");
-        findings.warn(
-            "loss",
-            name,
-            text,
-            "look for drops with ip -s link, and in the firewall with sudo nft list ruleset",
-        );
     }
 }

@@ -9,6 +9,8 @@ mod fabric;
 mod findings;
 mod jobs;
 mod live;
+pub mod load;
+mod losses;
 mod report;
 mod software;
 mod survey;
@@ -199,6 +201,7 @@ impl Doctor<'_> {
             }
         }
         if !all_pairs.is_empty() {
+            live::check_load(&all_pairs, findings);
             self.check_losses(&able, findings);
         }
         all_pairs
@@ -209,7 +212,7 @@ impl Doctor<'_> {
         let surveys = jobs::in_parallel(patients, |it| self.survey(&it.host));
         for (patient, after) in patients.iter().zip(surveys) {
             match after {
-                Ok(after) => live::check_losses(patient.name(), &patient.survey, &after, findings),
+                Ok(after) => losses::check(patient.name(), &patient.survey, &after, findings),
                 Err(complaint) => {
                     let gist = jobs::gist(&complaint);
                     let text = format!("it stopped answering during the live test\n{gist}");

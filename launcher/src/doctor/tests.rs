@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use super::findings::{Findings, Severity};
-use super::live::{self, Outcome, Pair};
+use super::live::{self, Pair, Run};
+use super::load::Load;
 use super::survey::dcb::FlowControl;
 use super::survey::places::{Mount, Place, mount_of};
 use super::survey::system::System;
 use super::survey::{Lack, Survey, sysfs};
-use super::{Patient, access, fabric, report};
+use super::{Patient, access, fabric, losses, report};
 use crate::hosts::Host;
 
 const PORT: &str = "class/infiniband/mlx4_0/ports/1";
@@ -383,31 +384,65 @@ fn rounds_cover_small_clusters_whole_and_stay_few_on_large_ones() {
     }
 }
 
+/// Judges three hosts, of which the pairs with `c` have had these runs: each a rate, and a wait for a CPU.
+fn judged_with_c(runs: &[Result<(f64, f64), &str>]) -> Findings {
+    let pair = |hosts: [&str; 2], runs: &[Result<(f64, f64), &str>]| {
+        let mut pair = Pair::new("verbs", hosts.map(String::from));
+        for run in runs {
+            pair.add(
+                run.map_err(String::from)
+                    .map(|(rate, waiting_microseconds)| {
+                        let load = Load {
+                            running_microseconds: 20_000.0,
+                            waiting_microseconds,
+                        };
+                        Run {
+                            figures: (2.0, rate),
+                            loads: [Load::default(), load],
+                        }
+                    }),
+            );
+        }
+        pair
+    };
+    let pairs = [
+        pair(["a", "b"], &[Ok((3000.0, 0.0))]),
+        pair(["a", "c"], runs),
+        pair(["b", "c"], runs),
+    ];
+    let mut findings = Findings::default();
+    live::check(&pairs, &mut findings);
+    live::check_load(&pairs, &mut findings);
+    findings
+}
+
 #[test]
 fn one_slow_host_of_three_is_pointed_out() {
-    let pair = |a: &str, b: &str, megabytes_per_second| Pair {
-        transport: "verbs",
-        hosts: [a.into(), b.into()],
-        outcome: Outcome::Measured {
-            microseconds: 2.0,
-            megabytes_per_second,
-        },
-    };
-    let mut findings = Findings::default();
-    live::check(
-        &[
-            pair("a", "b", 3000.0),
-            pair("a", "c", 700.0),
-            pair("b", "c", 700.0),
-        ],
-        &mut findings,
-    );
+    let findings = judged_with_c(&[Ok((700.0, 100.0))]);
     assert_eq!(findings.count(Severity::Fault), 2);
-    assert!(
-        findings
-            .table()
-            .contains("b to c  this pair is slow: 2.00 us, 700 MB/s, against 2.00 us, 3000 MB/s")
+    let row = "b to c  this pair is slow: 2.00 us, 700 MB/s, against 2.00 us, 3000 MB/s";
+    assert!(findings.table().contains(row));
+}
+
+#[test]
+fn a_pair_is_accused_only_of_what_recurs_and_load_cannot_explain() {
+    let rows = |runs: &[_]| {
+        let told = judged_with_c(runs)
+            .0
+            .into_iter()
+            .filter(|it| it.severity != Severity::Ok);
+        BTreeSet::from_iter(told.map(|it| (it.severity, it.check)))
+    };
+    let (load, fault) = ((Severity::Warning, "load"), (Severity::Fault, "verbs"));
+    assert_eq!(rows(&[Ok((700.0, 0.0)), Ok((2900.0, 0.0))]), [].into());
+    assert_eq!(rows(&[Ok((700.0, 15_000.0)); 4]), [load].into());
+    assert_eq!(rows(&[Ok((100.0, 90_000.0)); 4]), [load, fault].into());
+    assert_eq!(rows(&[Ok((7.0, 15_000.0)); 4]), [load, fault].into());
+    assert_eq!(
+        rows(&[Err("cut"), Ok((2900.0, 0.0))]),
+        [(Severity::Warning, "verbs")].into()
     );
+    assert_eq!(rows(&[Err("cut"); 2]), [fault].into());
 }
 
 #[test]
@@ -420,8 +455,8 @@ fn rising_counters_on_roce_lead_to_pfc_and_ecn() {
         .survey
     };
     let mut findings = Findings::default();
-    live::check_losses("a", &survey("500"), &survey("501"), &mut findings);
-    live::check_losses("a", &survey("500"), &survey("900"), &mut findings);
+    losses::check("a", &survey("500"), &survey("501"), &mut findings);
+    losses::check("a", &survey("500"), &survey("900"), &mut findings);
     let complaint = only_complaint(&findings);
     assert!(
         complaint.contains("packet_seq_err rose by 400") && complaint.contains("PFC and ECN"),

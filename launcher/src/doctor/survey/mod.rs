@@ -223,16 +223,28 @@ fn interfaces(sys: &Path) -> Vec<Interface> {
         .collect()
 }
 
-/// `/proc/net/snmp` has a line of names and a line of values for each protocol.
+/// The segments sent, and those sent again because they were lost.
 fn tcp_counts() -> Option<(u64, u64)> {
-    let text = std::fs::read_to_string("/proc/net/snmp").ok()?;
-    let mut lines = text
-        .lines()
-        .filter(|line| line.starts_with("Tcp:"))
-        .map(str::split_whitespace);
-    let counts: BTreeMap<&str, &str> = lines.next()?.zip(lines.next()?).collect();
+    // The files have a line of names and a line of values for each protocol.
+    let count = |file: &str, protocol: &str, name: &str| -> Option<u64> {
+        let text = std::fs::read_to_string(format!("/proc/net/{file}")).ok()?;
+        let mut lines = text
+            .lines()
+            .filter(|line| line.starts_with(protocol))
+            .map(str::split_whitespace);
+        lines
+            .next()?
+            .zip(lines.next()?)
+            .find(|it| it.0 == name)?
+            .1
+            .parse()
+            .ok()
+    };
+    // A busy peer answers late, and then reports that it had the segment already.
+    let needless = count("netstat", "TcpExt:", "TCPDSACKRecv").unwrap_or(0);
+    let resent = count("snmp", "Tcp:", "RetransSegs")?;
     Some((
-        counts.get("OutSegs")?.parse().ok()?,
-        counts.get("RetransSegs")?.parse().ok()?,
+        count("snmp", "Tcp:", "OutSegs")?,
+        resent.saturating_sub(needless),
     ))
 }
