@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define WORLD MPI_COMM_WORLD
@@ -143,6 +144,26 @@ static void helper_thread(void) {
   pthread_join(helper, NULL);
 }
 
+/* OpenMP's threads outlive their region, and could still send. */
+static void idle_pool(void) {
+#pragma omp parallel num_threads(3)
+  usleep(1000);
+  MPI_Recv(&value, 1, MPI_INT, next(), 7, WORLD, IGNORE); // idle_pool
+}
+
+/* It takes a twentieth of a CPU, since other jobs run beside this one. */
+static void *compute(void *unused) {
+  for (;; usleep(95000))
+    for (clock_t start = clock(); clock() - start < CLOCKS_PER_SEC / 200;) {}
+  return unused;
+}
+
+static void busy_thread(void) {
+  pthread_t helper;
+  if (rank == size - 1) pthread_create(&helper, NULL, compute, NULL);
+  idle_pool();
+}
+
 /* A correct program with uneven work, for the profile and the trace. */
 static void halo(void) {
   for (int step = 0; step < 20; step++) {
@@ -164,7 +185,8 @@ int main(int argc, char **argv) {
       CASE(other_root), CASE(other_operation), CASE(other_size), CASE(other_type),
       CASE(other_element),
       CASE(relies_on_buffering), CASE(changed_buffer), CASE(leftover_request), CASE(leftover_message),
-      CASE(slow), CASE(busy), CASE(polling), CASE(helper_thread), CASE(halo)};
+      CASE(slow), CASE(busy), CASE(polling), CASE(helper_thread), CASE(halo), CASE(idle_pool),
+      CASE(busy_thread)};
   int provided;
   MPI_Init_thread(&argc, &argv, MPI_THREAD_MULTIPLE, &provided);
   MPI_Comm_rank(WORLD, &rank);

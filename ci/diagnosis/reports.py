@@ -104,7 +104,11 @@ def check_report(program: Program, case: Case) -> None:
 def check_sigquit(program: Program) -> None:
     log, release = Path("sigquit.log"), Path("release")
     release.unlink(missing_ok=True)
-    pattern = program.pattern("rank 0: computing.*\n  ranks 1-2: in .*HERE", "busy")
+    pattern = program.pattern(
+        r"rank 0: computing.*\n  ranks 1-2: in .*HERE.*\nwhere they run:\n(.*process.*\n)+.*stacks\n"
+        r"  rank 0:\n(    .*\n)+  ranks 1-2:\n    #0 MPI_Barrier\n    #1 busy at .*HERE",
+        "busy",
+    )
     with log.open("w") as errors:
         job = subprocess.Popen(
             program.command(f"--timeout {SECONDS_PER_JOB}", "busy"), stderr=errors
@@ -157,12 +161,16 @@ def main() -> None:
     ]
     others = check_sigquit, check_profile_and_trace, check_pictures_of_a_deadlock
     checks += [partial(check, c) for check in others]
+    run_all(checks, f"jobs on {hosts}")
+
+
+def run_all(checks: list[Callable[[], None]], title: str) -> None:
     with ThreadPoolExecutor(JOBS_AT_ONCE) as pool:
         outcomes = [pool.submit(check) for check in checks]
     failures = [str(error) for outcome in outcomes if (error := outcome.exception())]
     if failures:
         sys.exit("\n".join(failures))
-    print(f"{len(checks)} jobs on {hosts} were reported as they should be")
+    print(f"{len(checks)} {title} were reported as they should be")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use rmpi_diagnosis::stack::{CrashReport, Stacks};
 use rmpi_job::control::Welcome;
 use rmpi_job::dynamic::Universe;
 use rmpi_job::{LauncherMessage, RankMessage, Settings};
@@ -102,6 +103,8 @@ pub enum Order {
         bytes: usize,
     },
     Signal(i32),
+    /// Answered by [`Inspection::Stacks`] for each rank.
+    ReadStacks,
     /// The job itself got SIGTERM, so what handles that signal has [`Periods::saving`].
     AllowSaving,
     /// Signal the ranks of one job, and start no more of them.
@@ -163,6 +166,10 @@ pub enum Report {
     InputTaken {
         wants_more: bool,
     },
+    Inspected {
+        rank: u32,
+        inspection: Inspection,
+    },
     Exited {
         rank: u32,
         exit: Exit,
@@ -184,6 +191,15 @@ pub enum Report {
     },
     /// Every process of the job on this host is gone.
     Finished,
+}
+
+/// What a daemon has seen of a rank's process.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Inspection {
+    /// The id of what it has started, and later of the program that this wraps.
+    Process(u32),
+    Stacks(Stacks),
+    Crash(CrashReport),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

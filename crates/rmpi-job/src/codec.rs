@@ -1,6 +1,8 @@
 //! The only use of bincode: serde values to bytes and back, always under a limit, and the frames
 //! that carry them over a stream.
 
+use std::io::{self, Write};
+
 use bincode::config::standard;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -63,6 +65,18 @@ pub fn frame<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, CodecError> {
     let length = within_frame_limit(bytes.len() - FRAME_HEADER)?;
     bytes[..FRAME_HEADER].copy_from_slice(&(length as u32).to_le_bytes());
     Ok(bytes)
+}
+
+/// [`frame`] with no allocation. It says whether all was written.
+pub(crate) fn write_frame(value: &impl Serialize, out: &mut impl Write) -> bool {
+    let mut write = || {
+        let length = bincode::serde::encode_into_std_write(value, &mut io::sink(), standard());
+        let length = within_frame_limit(length.ok()?).ok()? as u32;
+        out.write_all(&length.to_le_bytes()).ok()?;
+        bincode::serde::encode_into_std_write(value, out, standard()).ok()?;
+        out.flush().ok()
+    };
+    write().is_some()
 }
 
 fn within_frame_limit(length: usize) -> Result<usize, CodecError> {

@@ -7,12 +7,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Mutex;
+use std::time::Instant;
 
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, Frames};
+use crate::crash::{self, Crash};
 use crate::diagnosis::Testimony;
 use crate::dynamic::{Question, Reply, Universe};
 use crate::error::{JobError, Result};
@@ -48,6 +50,12 @@ pub enum RankMessage {
     },
     /// The rank is connected to a job that has failed, so its own must end too.
     EndWithOtherJob,
+    /// Comes with the [`crash::Remains`], unless the rank has no descriptors to spare.
+    Crashing {
+        crash: Crash,
+        /// The address of the crashed thread's `ucontext_t`.
+        registers: u64,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,6 +82,8 @@ pub enum LauncherMessage {
         job: u64,
         rank: Option<u32>,
     },
+    /// The job is about to be ended. Asks for the rest of the trace, and then a [`Testimony::Profile`].
+    Flush,
 }
 
 /// What every rank is told about the job. For a rank in another network namespace than its daemon's,
@@ -172,6 +182,18 @@ impl Control {
         let frame = codec::frame(message)?;
         let _whole_frames = locked(&self.sending);
         Ok(inherited::send_all(self.socket.as_fd(), &frame)?)
+    }
+
+    /// [`Control::send`] for a signal handler. It says whether the message has gone by the deadline.
+    pub fn send_in_crash(
+        &self,
+        message: &RankMessage,
+        files: &[BorrowedFd<'_>],
+        deadline: Instant,
+    ) -> bool {
+        let mut sender = crash::Sender::new(self.socket.as_fd(), files, deadline);
+        crash::try_lock(&self.sending)
+            .is_some_and(|_whole_frames| codec::write_frame(message, &mut sender))
     }
 
     /// A socket of the daemon's, if this rank needs those. `WouldBlock` until the next has come.

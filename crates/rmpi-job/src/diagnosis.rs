@@ -4,6 +4,7 @@
 //! Times are nanoseconds on the monotonic clock of the rank's host.
 
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -32,6 +33,24 @@ pub enum Testimony {
         frames_sent: u64,
         frames_received: u64,
     },
+    /// Comes before a portrait, unless something outside the launcher's jobs could free the rank.
+    Activity(Activity),
+}
+
+/// Threads of ours that act only when something else has.
+pub const PASSIVE_THREADS: [&str; 3] = ["rmpi-service", "rmpi-unmap", HARNESS_THREAD];
+/// The main thread of a rank under `cargo test`, which only waits for the test's own.
+pub const HARNESS_THREAD: &str = "rmpi-test";
+/// Ours too, but it may be about to end a request.
+pub const FILE_THREAD: &str = "rmpi-file";
+
+/// What a rank's free threads are doing.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Activity {
+    /// Only its rise means something, and only while the same threads wait.
+    pub cpu_milliseconds: u64,
+    /// Whether one has or wants a CPU, or waits for a disk.
+    pub is_running: bool,
 }
 
 /// Stands for a process that another launcher started.
@@ -56,15 +75,43 @@ pub struct CallSite {
     pub place: Place,
 }
 
-impl fmt::Display for CallSite {
+impl fmt::Display for Place {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(&self.name)?;
-        match &self.place {
-            Place::Source(line) => write!(out, " at {line}"),
-            Place::Code { object, address } => write!(out, " at {}+{address:#x}", object.display()),
+        match self {
+            Place::Source(line) => out.write_str(line),
+            Place::Code { object, address } => write!(out, "{}+{address:#x}", object.display()),
             Place::Unknown => Ok(()),
         }
     }
+}
+
+impl fmt::Display for CallSite {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.place {
+            Place::Unknown => out.write_str(&self.name),
+            place => write!(out, "{} at {place}", self.name),
+        }
+    }
+}
+
+/// The frames in a file that Python's `faulthandler` has written, innermost first.
+pub fn read_traceback(file: OwnedFd) -> Vec<CallSite> {
+    // Python stops at 100 frames, and at 500 characters of a name.
+    let mut bytes = vec![0; 128 << 10];
+    let length = rustix::io::pread(file, &mut bytes[..], 0).unwrap_or(0);
+    let frame = |line: &str| {
+        let (file, rest) = line.strip_prefix("  File \"")?.rsplit_once("\", line ")?;
+        let (number, name) = rest.split_once(" in ")?;
+        let place = Place::Source(format!("{file}:{number}"));
+        Some(CallSite {
+            name: name.into(),
+            place,
+        })
+    };
+    String::from_utf8_lossy(&bytes[..length])
+        .lines()
+        .filter_map(frame)
+        .collect()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

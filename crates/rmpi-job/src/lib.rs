@@ -6,6 +6,7 @@
 pub mod ancestry;
 pub mod codec;
 pub mod control;
+pub mod crash;
 pub mod diagnosis;
 pub mod dynamic;
 mod error;

@@ -12,7 +12,8 @@ use rustix::net::{
 
 /// The most that go with one call.
 pub const MOST_FILES: usize = 8;
-const SPACE: usize = rustix::cmsg_space!(ScmRights(MOST_FILES));
+/// A socket may be set to tell its senders too.
+const SPACE: usize = rustix::cmsg_space!(ScmRights(MOST_FILES), ScmCredentials(1));
 
 pub struct Received {
     pub bytes: usize,
@@ -24,11 +25,20 @@ pub struct Received {
 /// Says how many bytes went. The files go with the first.
 pub fn send(socket: impl AsFd, bytes: &[u8], files: &[impl AsFd]) -> Result<usize> {
     let files: Vec<BorrowedFd<'_>> = files.iter().map(AsFd::as_fd).collect();
+    send_with(socket, bytes, &files, SendFlags::empty())
+}
+
+pub(crate) fn send_with(
+    socket: impl AsFd,
+    bytes: &[u8],
+    files: &[BorrowedFd<'_>],
+    flags: SendFlags,
+) -> Result<usize> {
     let mut space = [MaybeUninit::uninit(); SPACE];
     let mut attached = SendAncillaryBuffer::new(&mut space);
-    assert!(attached.push(SendAncillaryMessage::ScmRights(&files)));
+    assert!(attached.push(SendAncillaryMessage::ScmRights(files)));
     let bytes = &[IoSlice::new(bytes)];
-    net::sendmsg(socket, bytes, &mut attached, SendFlags::NOSIGNAL)
+    net::sendmsg(socket, bytes, &mut attached, flags | SendFlags::NOSIGNAL)
 }
 
 pub fn receive(socket: impl AsFd, room: &mut [u8], flags: RecvFlags) -> Result<Received> {

@@ -12,6 +12,9 @@
 //! soon as one rank does, and then shows which, with the output of all. The function may take the
 //! world or nothing, and return `()` or a `Result`. `#[ignore]` and `#[should_panic]` work as usual.
 //!
+//! A deadlock or a crash fails the test with the report that `rmpirun` would give. A job that only looks
+//! stuck is reported at once on standard error, and runs on until its timeout.
+//!
 //! | Option | Meaning | Default |
 //! |---|---|---|
 //! | `ranks = 4`, `ranks = [1, 2, 5]` | the number of processes; a list runs a job for each | required |
@@ -23,6 +26,7 @@
 #![warn(missing_docs)]
 #![allow(clippy::test_attr_in_doctest)]
 
+mod control;
 mod job;
 mod pmi;
 mod rank;
@@ -118,6 +122,10 @@ impl Test {
 /// Exits instead of returning, so that the harness's verdict on the test plays no part.
 fn be_a_rank<T: Termination>(body: fn(Communicator) -> T) -> ! {
     print!("{START_MARK}");
+    if rustix::thread::gettid() != rustix::process::getpid() {
+        // Unless it is known by this name, a deadlock only looks stuck.
+        let _ = std::fs::write("/proc/self/comm", rmpi_job::diagnosis::HARNESS_THREAD);
+    }
     let outcome = panic::catch_unwind(|| rmpi::init().map(body).report());
     // The exit status is what counts, whether or not the output can still be written.
     let _ = io::stdout().flush();

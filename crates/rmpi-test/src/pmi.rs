@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Mutex, MutexGuard};
 
 use rmpi_job::locked;
-use rmpi_job::pmi::{Line, mapping};
+use rmpi_job::pmi::Line;
 
 pub struct Server(Mutex<State>);
 
@@ -17,13 +17,11 @@ struct State {
 }
 
 impl Server {
-    /// `hosts` has the host of each rank.
-    pub fn new(hosts: &[u32]) -> Server {
-        let placement = mapping::format(hosts).map(|text| (mapping::KEY.into(), text));
+    pub fn new(ranks: usize) -> Server {
         Server(Mutex::new(State {
-            values: placement.into_iter().collect(),
+            values: HashMap::new(),
             at_barrier: Vec::new(),
-            finalized: vec![false; hosts.len()],
+            finalized: vec![false; ranks],
         }))
     }
 

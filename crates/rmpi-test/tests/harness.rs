@@ -48,6 +48,30 @@ fn a_stuck_job_is_ended() {
     }
 }
 
+#[rmpi_test::test(
+    ranks = 2,
+    hosts = 2,
+    fails_with = "no message is on its way\n  rank 0: in recv at crates/rmpi-test/tests/harness.rs:"
+)]
+fn a_deadlock_is_reported(world: Communicator) -> Result<()> {
+    world.recv::<i32>(1 - world.rank()).map(drop)
+}
+
+#[rmpi_test::test(ranks = 2, hosts = 2, timeout = 28, fails_with = "the job looks stuck")]
+#[ignore = "takes half a minute; ci/checks/diagnosis runs it beside its other jobs"]
+fn an_idle_thread_does_not_hide_a_hang(world: Communicator) -> Result<()> {
+    std::thread::spawn(|| std::thread::sleep(std::time::Duration::MAX));
+    world.recv::<i32>(1 - world.rank()).map(drop)
+}
+
+#[rmpi_test::test(ranks = 2, hosts = 2, fails_with = " harness::a_crash_shows_its_stack")]
+fn a_crash_shows_its_stack(world: Communicator) -> Result<()> {
+    if world.rank() == 1 {
+        std::process::abort();
+    }
+    world.barrier()
+}
+
 #[rmpi_test::test(ranks = 2, fails_with = "anything")]
 #[should_panic(expected = "the job should have failed")]
 fn an_expected_failure_must_happen() {}

@@ -45,7 +45,10 @@ impl Daemon {
             .spawner
             .spawn(&job.plan, &job.ranks, job.started, &mut self.uplink)
         {
-            Ok(rank) => self.ranks.push(rank),
+            Ok(rank) => {
+                self.uplink.report(&rank.identify());
+                self.ranks.push(rank);
+            }
             Err((_, reason)) if job.plan.universe.has_parent => {
                 self.uplink.report(&Report::Refused {
                     job: number,

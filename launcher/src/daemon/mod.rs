@@ -4,6 +4,7 @@
 
 mod environment;
 mod handover;
+mod inspection;
 mod jobs;
 mod listener;
 mod origin;
@@ -204,6 +205,7 @@ impl Daemon {
             Order::Signal(number) => Signal::from_named_raw(number)
                 .into_iter()
                 .for_each(|s| self.signal_ranks(s)),
+            Order::ReadStacks => self.report_stacks(),
             Order::AllowSaving => self.allows_saving = true,
             Order::Stop => self.stop(),
             Order::Kill => self.kill(),

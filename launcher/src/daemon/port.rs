@@ -91,11 +91,30 @@ impl Port {
 
     /// The bytes that are ready, which may be none. The end of the stream closes the port.
     pub fn read<'a>(&mut self, buffer: &'a mut [u8]) -> &'a [u8] {
-        match self
-            .fd
-            .as_ref()
-            .map(|fd| rustix::io::read(fd, &mut *buffer))
-        {
+        self.read_by(buffer, |fd, room| rustix::io::read(fd, room))
+    }
+
+    /// The same for a [`Port::socket`]. Files that come take the place of `files`.
+    pub fn read_with_files<'a>(
+        &mut self,
+        buffer: &'a mut [u8],
+        files: &mut Vec<OwnedFd>,
+    ) -> &'a [u8] {
+        self.read_by(buffer, |fd, room| {
+            let received = passing::receive(fd, room, RecvFlags::empty())?;
+            if !received.files.is_empty() {
+                *files = received.files;
+            }
+            Ok(received.bytes)
+        })
+    }
+
+    fn read_by<'a>(
+        &mut self,
+        buffer: &'a mut [u8],
+        read: impl FnOnce(&OwnedFd, &mut [u8]) -> Result<usize, Errno>,
+    ) -> &'a [u8] {
+        match self.fd.as_ref().map(|fd| read(fd, buffer)) {
             Some(Ok(count @ 1..)) => return &buffer[..count],
             Some(Err(Errno::AGAIN | Errno::INTR)) | None => {}
             Some(_) => self.close(),

@@ -1,6 +1,7 @@
 //! One running rank, as its daemon sees it: a process, two sockets and three streams.
 
 use std::io::PipeWriter;
+use std::os::fd::OwnedFd;
 
 use rmpi_job::codec::{self, Frames};
 use rmpi_job::pmi::LINE_LIMIT;
@@ -10,7 +11,7 @@ use rustix::process::Pid;
 
 use super::port::Port;
 use super::uplink::Uplink;
-use crate::protocol::{Exit, JobPlan, RankPlan, Report, Source, Stage, Stream};
+use crate::protocol::{Exit, Inspection, JobPlan, RankPlan, Report, Source, Stage, Stream};
 
 /// More than a pipe holds, and so the end of what a dead rank left in it.
 const LEFTOVER_LIMIT: usize = 1 << 20;
@@ -59,6 +60,8 @@ pub struct Rank {
     credit: [isize; 2],
     pmi_line: Vec<u8>,
     control_frames: Frames,
+    /// What has come beside them.
+    pub files: Vec<OwnedFd>,
 }
 
 impl Rank {
@@ -82,11 +85,19 @@ impl Rank {
             credit: [job.output_window as isize; 2],
             pmi_line: Vec::new(),
             control_frames: Frames::default(),
+            files: Vec::new(),
         }
     }
 
     pub fn is(&self, process: Pid) -> bool {
         [self.process, self.member].contains(&Some(process))
+    }
+
+    /// Tells the launcher which process the rank is.
+    pub fn identify(&self) -> Report {
+        let process = self.member.unwrap_or(self.group).as_raw_nonzero().get();
+        let (rank, inspection) = (self.number, Inspection::Process(process as u32));
+        Report::Inspected { rank, inspection }
     }
 
     /// Whether it has ended, that is reported, and nothing that it started can still write.
@@ -155,7 +166,7 @@ impl Rank {
     pub fn messages(&mut self, buffer: &mut [u8]) -> Vec<RankMessage> {
         self.ports.control.flush();
         let mut messages = Vec::new();
-        while let bytes @ [_, ..] = self.ports.control.read(buffer) {
+        while let bytes @ [_, ..] = self.ports.control.read_with_files(buffer, &mut self.files) {
             self.control_frames.extend(bytes);
             while let Ok(Some(body)) = self.control_frames.next_body() {
                 messages.extend(codec::decode(body).ok());

@@ -1,5 +1,6 @@
 //! What the daemon does for running ranks: PMI, control messages, input and output.
 
+use rmpi_diagnosis::stack::CrashReport;
 use rmpi_job::ancestry::shares_our_network;
 use rmpi_job::control::unix_socket;
 use rmpi_job::dynamic::Universe;
@@ -9,7 +10,7 @@ use rmpi_job::{LauncherMessage, RankMessage};
 use super::Daemon;
 use super::pmi::Client;
 use super::rank::Which;
-use crate::protocol::{Audience, Report, Stage};
+use crate::protocol::{Audience, Inspection, Report, Stage};
 
 impl Daemon {
     pub(super) fn serve_rank(&mut self, index: usize, which: Which) {
@@ -51,6 +52,12 @@ impl Daemon {
             return;
         };
         for message in rank.messages(&mut self.buffer) {
+            if let RankMessage::Crashing { crash, registers } = message {
+                let report = CrashReport::read(crash, registers, std::mem::take(&mut rank.files));
+                let (rank, inspection) = (rank.number, Inspection::Crash(report));
+                self.uplink.report(&Report::Inspected { rank, inspection });
+                continue;
+            }
             let sockets = match message {
                 RankMessage::Hello { .. } if !rank.member.is_none_or(shares_our_network) => {
                     MOST_FILES
@@ -71,6 +78,9 @@ impl Daemon {
             }
             if let RankMessage::Hello { .. } = message {
                 rank.is_welcomed = true;
+                if rank.member != rank.process {
+                    self.uplink.report(&rank.identify());
+                }
                 let has_parent = std::mem::take(&mut rank.has_parent);
                 rank.tell(&LauncherMessage::Universe(Universe {
                     has_parent,

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use rmpi_diagnosis::Symbols;
 use rmpi_job::RankMessage;
 use rmpi_job::diagnosis::{CallSite, Testimony};
 
-use super::source_lines::SourceLines;
 use crate::supervisor::{Job, Observer};
 
 /// Many ranks make a mistake in the same line, and a few of them tell its story.
@@ -17,7 +17,7 @@ const MISTAKE_STATUS: u8 = 1;
 pub struct Findings {
     counts: HashMap<Option<CallSite>, usize>,
     shown: usize,
-    lines: SourceLines,
+    symbols: Symbols,
 }
 
 impl Observer for Findings {
@@ -27,7 +27,7 @@ impl Observer for Findings {
         };
         let mut finding = finding.clone();
         for (_, call) in &mut finding.evidence {
-            self.lines.resolve(&mut call.place);
+            self.symbols.resolve(&mut call.place);
         }
         let place = finding.evidence.first().map(|(_, call)| call.clone());
         let most = if place.is_some() {

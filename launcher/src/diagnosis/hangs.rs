@@ -1,169 +1,139 @@
-//! Asks the ranks for portraits: to find a deadlock, and when the user wants a picture of the job.
+//! Shows a job that hangs, and one that the user asks about: its ranks' waits, processes and stacks.
 
 use std::collections::BTreeMap;
 
-use rmpi_job::diagnosis::{Portrait, Testimony, name_ranks};
+use rmpi_diagnosis::stack::{Stacks, describe_stacks};
+use rmpi_diagnosis::{Hang, Portraits, Step, Symbols, Watch, picture};
+use rmpi_job::diagnosis::name_ranks;
 use rmpi_job::{LauncherMessage, RankMessage};
 
-use super::deadlock::{Detector, Portraits};
-use super::picture;
-use super::source_lines::SourceLines;
-use crate::protocol::Audience;
+use crate::protocol::{Audience, Inspection};
 use crate::supervisor::{Job, Observer};
 
 const DEADLOCK_STATUS: u8 = 111;
-/// How long a picture waits for ranks that do not answer.
-const PICTURE_TICKS: u8 = 2;
+/// How many ticks may pass with no stack before the rest are given up.
+const STACK_TICKS: u8 = 5;
 
-struct Sitting {
-    round: u64,
-    answers: Portraits,
-    ticks: u8,
+/// The stacks that have been asked for.
+#[derive(Default)]
+struct Gathering {
+    stacks: BTreeMap<u32, Stacks>,
+    expected: usize,
+    silent_ticks: u8,
 }
 
 #[derive(Default)]
 pub struct Hangs {
-    last_round: u64,
-    detector: Detector,
-    has_accused: bool,
-    sitting: Option<Sitting>,
-    lines: SourceLines,
-    /// The frames sent and received by each rank that answers no more.
-    left: BTreeMap<u32, [u64; 2]>,
-    /// How many ranks there were when the last round was asked for.
-    asked: usize,
+    watch: Watch,
+    gathering: Option<Gathering>,
+    /// The stacks come after it.
+    awaits_picture: bool,
+    symbols: Symbols,
 }
 
 impl Hangs {
-    fn ask(&mut self, job: &mut Job) {
-        (self.last_round, self.asked) = (self.last_round + 1, job.ranks.len());
-        let round = self.last_round;
-        job.tell(Audience::All, LauncherMessage::Portray { round });
-        for (rank, counts) in self.left.clone() {
-            self.answer_for(job, rank, counts);
-        }
-    }
-
-    fn answer_for(&mut self, job: &mut Job, rank: u32, [frames_sent, frames_received]: [u64; 2]) {
-        let (round, has_finalized) = (self.last_round, true);
-        let portrait = Portrait {
-            round,
-            has_finalized,
-            frames_sent,
-            frames_received,
-            ..Portrait::default()
-        };
-        self.hear(job, rank, &portrait);
-    }
-
-    fn hear(&mut self, job: &mut Job, rank: u32, portrait: &Portrait) {
-        let ranks = job.ranks.len();
-        if let Some(evidence) = self.detector.hear(rank, portrait, ranks) {
-            self.accuse(job, evidence);
-        }
-        if let Some(sitting) = self
-            .sitting
-            .as_mut()
-            .filter(|it| it.round == portrait.round)
-        {
-            sitting.answers.insert(rank, portrait.clone());
-            if sitting.answers.len() == ranks {
-                self.show_picture(job);
+    fn advance(&mut self, job: &mut Job) {
+        while let Some(step) = self.watch.poll() {
+            match step {
+                Step::Ask { round } => job.tell(Audience::All, LauncherMessage::Portray { round }),
+                Step::Show(hang, portraits) => self.show(job, hang, portraits),
             }
         }
+        if self.gathering.as_ref().is_some_and(Gathering::is_over) && !self.awaits_picture {
+            self.show_stacks(job);
+        }
     }
 
-    fn draw(&mut self, job: &Job, mut portraits: Portraits, is_deadlock: bool) -> String {
-        for wait in portraits.values_mut().flat_map(|rank| &mut rank.waits) {
-            self.lines.resolve(&mut wait.call.place);
-        }
-        let is_checked = job.request.settings.check;
-        let mut picture = picture::draw(
-            &portraits,
-            job.ranks.len() as u32,
-            is_deadlock && is_checked,
-        );
+    fn show(&mut self, job: &mut Job, hang: Option<Hang>, mut portraits: Portraits) {
+        picture::resolve(&mut portraits, &mut self.symbols);
+        let blames_buffering = hang.is_some() && job.request.settings.check;
+        let mut text = picture::draw(&portraits, job.ranks.len() as u32, blames_buffering);
         for (number, world) in job.worlds.iter().filter(|(number, _)| **number > 1) {
             let ranks = name_ranks(&Vec::from_iter(world.ranks.clone()));
-            picture += &format!("job {number} ({}) is shown as {ranks}\n", world.title);
+            text += &format!("job {number} ({}) is shown as {ranks}\n", world.title);
         }
-        picture
+        let host = |rank: u32| &*job.request.hosts[job.ranks[rank as usize].host].name;
+        text += &picture::processes(
+            job.processes
+                .iter()
+                .map(|(&rank, &id)| (rank, host(rank), id)),
+        );
+        let heading = hang.map_or("what the ranks are doing".into(), Hang::heading);
+        job.print(format!("rmpirun: {heading}\n{text}"));
+        self.awaits_picture &= hang.is_some();
+        if hang.is_some() && job.request.settings.get_stack_traces {
+            self.ask_for_stacks(job);
+        }
+        match hang {
+            Some(Hang::Deadlock) if job.request.settings.keep_deadlock => {
+                job.print("rmpirun: the ranks are left alive for a debugger\n".into());
+            }
+            Some(Hang::Deadlock) => {
+                let reason =
+                    "ended the deadlocked job; --keep-deadlock leaves it alive for a debugger";
+                job.end(DEADLOCK_STATUS, reason.into());
+            }
+            _ => {}
+        }
     }
 
-    fn accuse(&mut self, job: &mut Job, evidence: Portraits) {
-        self.has_accused = true;
-        let picture = self.draw(job, evidence, true);
-        job.print(format!(
-            "rmpirun: deadlock: no rank can go on, and no message is on its way\n{picture}"
-        ));
-        if job.request.settings.keep_deadlock {
-            job.print("rmpirun: the ranks are left alive for a debugger\n".into());
-        } else {
-            let reason = "ended the deadlocked job; --keep-deadlock leaves it alive for a debugger";
-            job.end(DEADLOCK_STATUS, reason.into());
-        }
+    fn ask_for_stacks(&mut self, job: &mut Job) {
+        self.gathering.get_or_insert_with(|| Gathering {
+            expected: job.ask_for_stacks(),
+            ..Gathering::default()
+        });
     }
 
-    fn show_picture(&mut self, job: &Job) {
-        if let Some(sitting) = self.sitting.take().filter(|_| !job.ranks.is_empty()) {
-            let picture = self.draw(job, sitting.answers, false);
-            job.print(format!("rmpirun: what the ranks are doing\n{picture}"));
+    fn show_stacks(&mut self, job: &Job) {
+        if let Some(gathering) = self.gathering.take().filter(|_| !job.ranks.is_empty()) {
+            let stacks =
+                describe_stacks(&gathering.stacks, job.ranks.len() as u32, &mut self.symbols);
+            job.print(format!("rmpirun: the ranks' stacks\n{stacks}"));
         }
+    }
+}
+
+impl Gathering {
+    fn is_over(&self) -> bool {
+        self.stacks.len() >= self.expected || self.silent_ticks >= STACK_TICKS
     }
 }
 
 impl Observer for Hangs {
     fn on_message(&mut self, job: &mut Job, rank: u32, message: &RankMessage) {
-        match message {
-            RankMessage::Testimony(Testimony::Idle) => self.detector.note_idle(rank),
-            RankMessage::Testimony(Testimony::Portrait(portrait)) => self.hear(job, rank, portrait),
-            &RankMessage::Testimony(Testimony::Left {
-                frames_sent,
-                frames_received,
-            }) => {
-                self.left.insert(rank, [frames_sent, frames_received]);
-                self.detector.note_idle(rank);
-                self.answer_for(job, rank, [frames_sent, frames_received]);
-            }
-            // It starts MPI again.
-            RankMessage::Hello { .. } | RankMessage::MayExit(false) => _ = self.left.remove(&rank),
-            _ => {}
+        self.watch.handle_message(rank, message);
+        self.advance(job);
+    }
+
+    fn on_inspection(&mut self, job: &mut Job, rank: u32, inspection: &Inspection) {
+        if let (Inspection::Stacks(stacks), Some(gathering)) = (inspection, &mut self.gathering) {
+            gathering.stacks.insert(rank, stacks.clone());
+            gathering.silent_ticks = 0;
+            self.advance(job);
         }
     }
 
     fn on_tick(&mut self, job: &mut Job) {
-        if self.asked != job.ranks.len() {
-            self.detector.close();
+        match self.gathering.as_mut().filter(|it| !it.is_over()) {
+            // A daemon that reads stacks passes on no portrait.
+            Some(gathering) => gathering.silent_ticks += 1,
+            None => self.watch.handle_tick(job.ranks.len()),
         }
-        let has_ranks = self.left.len() < job.ranks.len();
-        if has_ranks
-            && !self.has_accused
-            && self.detector.open(self.last_round + 1, job.ranks.len())
-        {
-            self.ask(job);
-        }
-        if let Some(sitting) = &mut self.sitting {
-            sitting.ticks += 1;
-            if sitting.ticks >= PICTURE_TICKS {
-                self.show_picture(job);
-            }
-        }
+        self.advance(job);
     }
 
-    fn on_picture_wanted(&mut self, job: &mut Job) {
-        if self.sitting.is_none() {
-            self.sitting = Some(Sitting {
-                round: self.last_round + 1,
-                answers: Portraits::new(),
-                ticks: 0,
-            });
-            self.ask(job);
+    fn on_picture_wanted(&mut self, job: &mut Job, with_stacks: bool) {
+        self.awaits_picture = !job.ranks.is_empty();
+        self.watch.want_picture(job.ranks.len());
+        self.advance(job);
+        if with_stacks {
+            self.ask_for_stacks(job);
         }
     }
 
     fn on_finish(&mut self, job: &mut Job) {
-        // A program that never used MPI has nothing to show.
-        self.sitting.take_if(|sitting| sitting.answers.is_empty());
-        self.show_picture(job);
+        self.watch.handle_finish();
+        self.advance(job);
+        self.show_stacks(job);
     }
 }

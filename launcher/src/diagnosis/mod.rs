@@ -1,12 +1,10 @@
-//! Explains a hung, faulty or slow job from what its ranks testify.
+//! Explains a hung, crashed, faulty or slow job from what its ranks testify.
 
-mod deadlock;
+mod crashes;
 mod findings;
 mod hangs;
 mod page;
-mod picture;
 mod profile;
-mod source_lines;
 mod trace;
 
 use std::fs::OpenOptions;
@@ -31,6 +29,7 @@ pub fn observers(settings: &Settings) -> Result<Vec<Box<dyn Observer>>> {
         let file = writable("--trace", &settings.trace)?;
         observers.push(Box::new(trace::Tracer::new(file)));
     }
+    observers.push(Box::new(crashes::Crashes::default()));
     Ok(observers)
 }
 

@@ -46,6 +46,8 @@ pub enum Alarm {
     Timeout,
     /// A job past its timeout has had its time to show what it was doing.
     PictureTaken,
+    /// The ranks of a job that is to end have had their time to hand in their records.
+    FlushOverdue,
     /// A while ago, this rank failed after `MPI_Finalize`.
     Outlived(u32),
     /// A while ago, this job was ended while others went on.

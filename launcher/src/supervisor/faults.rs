@@ -23,15 +23,7 @@ const ECHO: Duration = Duration::from_millis(200);
 impl Supervisor {
     pub(super) fn on_exit(&mut self, rank: u32, exit: Exit) {
         self.remove_rank(rank, |supervisor, world| {
-            let subject = supervisor.job.name_rank(rank) + " ";
-            let failure = Failure::of_exit(subject.clone(), exit);
-            let how = failure.map_or("exited".into(), |it| it.text);
-            if !supervisor.fail_birth(
-                world,
-                &format!("{subject}{how}, before the end of MPI_Init"),
-            ) {
-                supervisor.judge_exit(world, rank, exit);
-            }
+            supervisor.judge_exit(world, rank, exit)
         });
     }
 
@@ -46,6 +38,7 @@ impl Supervisor {
         world.fence.remove(in_world);
         let (is_last, is_unborn) = (world.fence.are_all_gone(), world.birth.is_some());
         self.hosts.capacities[host].load -= 1;
+        self.job.excuse_from_flush(rank);
         self.names
             .retain(|_, (_, publisher)| *publisher != Some(rank));
         if is_unborn {
@@ -86,6 +79,24 @@ impl Supervisor {
     }
 
     fn judge_exit(&mut self, number: u32, rank: u32, mut exit: Exit) {
+        // Between sessions a rank may leave, but if it fails, others may be left waiting for it.
+        let is_excused = (exit.stage, exit.ending) == (Stage::Idle, Ending::Status(0));
+        if exit.stage == Stage::Idle {
+            exit.stage = if is_excused {
+                Stage::Finalized
+            } else {
+                Stage::Joined
+            };
+        }
+        let subject = self.job.name_rank(rank) + " ";
+        let failure = Failure::of_exit(subject.clone(), exit);
+        let how = failure.as_ref().map_or("exited", |it| &it.text);
+        if self.fail_birth(
+            number,
+            &format!("{subject}{how}, before the end of MPI_Init"),
+        ) {
+            return;
+        }
         let (_, in_world) = self.job.locate(rank);
         let Some(world) = self.job.worlds.get_mut(&number) else {
             return;
@@ -93,18 +104,12 @@ impl Supervisor {
         if exit.was_provoked && exit.ending == Ending::Signal(Signal::TERM.as_raw()) {
             self.terminated.push(rank);
         }
-        // Between sessions a rank may leave, but if it fails, others may be left waiting for it.
-        match (exit.stage, exit.ending) {
-            (Stage::Idle, Ending::Status(0)) => {
-                world.fence.excuse(in_world);
-                exit.stage = Stage::Finalized;
-            }
-            (Stage::Idle, _) => exit.stage = Stage::Joined,
-            _ => {}
+        if is_excused {
+            world.fence.excuse(in_world);
         }
         let keeps_going =
             self.job.request.settings.keep_going && !self.job.is_stopping && !world.is_ending;
-        match Failure::of_exit(self.job.name_rank(rank) + " ", exit) {
+        match failure {
             // A spawned job that ended before the first death has survived nothing.
             None => {
                 self.has_survivor |=
@@ -207,7 +212,7 @@ impl Supervisor {
             Signal::USR1 | Signal::USR2 => self.job.order_all(&Order::Signal(signal.as_raw())),
             Signal::TSTP => self.suspend().await,
             Signal::QUIT if !self.job.ranks.is_empty() && !self.job.is_stopping => {
-                self.want_picture()
+                self.want_picture(true)
             }
             _ if self
                 .interrupted_at

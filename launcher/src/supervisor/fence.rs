@@ -35,12 +35,11 @@ impl Fence {
         }
     }
 
-    /// Records that a rank has ended. Gives false if that was known.
-    pub fn remove(&mut self, rank: u32) -> bool {
+    /// Records that a rank has ended.
+    pub fn remove(&mut self, rank: u32) {
         let before = std::mem::replace(&mut self.ranks[rank as usize], State::Gone);
         self.waiting -= usize::from(before == State::Waiting);
         self.gone += usize::from(before != State::Gone);
-        before != State::Gone
     }
 
     pub fn is_gone(&self, rank: u32) -> bool {

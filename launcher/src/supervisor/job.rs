@@ -1,24 +1,26 @@
 //! The job as the launcher holds it, and the things that can be done to it.
 
-use std::collections::BTreeMap;
-use std::ffi::OsStr;
+use std::collections::{BTreeMap, HashSet};
 use std::io::Write;
 
 use rmpi_job::LauncherMessage;
 
+use super::Events;
 use super::verdict::{Failure, Verdict};
-use super::worlds::World;
+use super::worlds::{World, title};
 use crate::channel::Frame;
 use crate::link::Link;
 use crate::output::Output;
 use crate::placement::Placed;
 use crate::protocol::{Audience, Order, Stream};
-use crate::request::{Part, Request};
+use crate::request::Request;
 
 pub struct Job {
     pub request: Request,
     /// Those of all its worlds, by number. Empty until the ranks start.
     pub ranks: Vec<Placed>,
+    /// The process id of each that has started, on its host.
+    pub processes: BTreeMap<u32, u32>,
     /// The number of each world's rank 0.
     pub(super) firsts: Vec<u32>,
     pub worlds: BTreeMap<u32, World>,
@@ -28,6 +30,9 @@ pub struct Job {
     pub(super) output: Option<Output>,
     pub(super) verdict: Verdict,
     pub(super) is_stopping: bool,
+    /// The ranks that hold a part of the profile or the trace.
+    pub(super) recording: HashSet<u32>,
+    pub(super) events: Events,
 }
 
 impl Job {
@@ -55,19 +60,7 @@ impl Job {
 
     /// The job's command lines, as a heading.
     pub fn title(&self) -> String {
-        let command = |part: &Part| {
-            part.program
-                .command
-                .join(OsStr::new(" "))
-                .display()
-                .to_string()
-        };
-        self.request
-            .parts
-            .iter()
-            .map(command)
-            .collect::<Vec<_>>()
-            .join(" : ")
+        title(self.request.parts.iter().map(|part| &part.program))
     }
 
     /// Writes whole lines to standard error, between those of the ranks.
@@ -87,6 +80,15 @@ impl Job {
         }
     }
 
+    /// Says of how many ranks stacks are to be expected.
+    pub fn ask_for_stacks(&mut self) -> usize {
+        self.order_all(&Order::ReadStacks);
+        self.processes
+            .keys()
+            .filter(|&&rank| self.is_running(rank))
+            .count()
+    }
+
     /// Ends the job with this status, unless it has already failed. `reason` is printed last.
     pub fn end(&mut self, status: u8, reason: String) {
         self.fail(Failure::of_launcher(status, reason));
@@ -99,7 +101,7 @@ impl Job {
 
     pub(super) fn stop(&mut self) {
         if !std::mem::replace(&mut self.is_stopping, true) {
-            self.order_all(&Order::Stop);
+            self.flush_and_stop();
             self.links.values().for_each(Link::stop_waiting);
         }
     }

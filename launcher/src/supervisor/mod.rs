@@ -10,6 +10,7 @@ mod job;
 mod observer;
 mod outages;
 mod patron;
+mod records;
 mod spawns;
 mod start;
 mod verdict;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use rmpi_diagnosis::TICK;
 use rmpi_job::RankMessage;
 use rustix::process::Signal;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -30,7 +32,7 @@ pub use job::Job;
 pub use observer::Observer;
 
 use crate::link::{Agent, Link, Route};
-use crate::protocol::{Action, Order, Report};
+use crate::protocol::{Action, Inspection, Order, Report};
 use crate::request::Request;
 use crate::topology::Hardware;
 use events::Alarm;
@@ -38,7 +40,6 @@ use patron::Patron;
 use spawns::Ticket;
 use verdict::{Cause, Failure};
 
-const TICK: Duration = Duration::from_secs(1);
 const SLOW_START: Duration = Duration::from_secs(5);
 pub const TIMEOUT_STATUS: u8 = 110;
 /// How long the ranks of a job past its timeout have to say what they are doing.
@@ -166,8 +167,11 @@ impl Supervisor {
             terminated: Vec::new(),
             actions: HashSet::new(),
             repairs: BTreeMap::new(),
-            events,
+            events: events.clone(),
             job: Job {
+                events,
+                processes: BTreeMap::new(),
+                recording: HashSet::new(),
                 request,
                 ranks: Vec::new(),
                 firsts: Vec::new(),
@@ -299,6 +303,15 @@ impl Supervisor {
                 }
             }
             Report::InputTaken { wants_more } => self.input.taken(host, wants_more),
+            Report::Inspected {
+                rank,
+                inspection: Inspection::Process(id),
+            } => _ = self.job.processes.insert(rank, id),
+            Report::Inspected { rank, inspection } => {
+                for observer in &mut self.observers {
+                    observer.on_inspection(&mut self.job, rank, &inspection);
+                }
+            }
             Report::Exited { rank, exit } => self.on_exit(rank, exit),
             Report::Handling { action, names } => self.on_handling(host, action, &names),
             Report::Failed { status, reason } => {
@@ -317,6 +330,7 @@ impl Supervisor {
         for observer in &mut self.observers {
             observer.on_message(&mut self.job, rank, &message);
         }
+        self.job.follow_records(rank, &message);
         let (world, _) = self.job.locate(rank);
         match message {
             RankMessage::Abort { status, reason } => {
@@ -343,9 +357,9 @@ impl Supervisor {
         self.actions.contains(&Action::AwaitSaving)
     }
 
-    fn want_picture(&mut self) {
+    fn want_picture(&mut self, with_stacks: bool) {
         for observer in &mut self.observers {
-            observer.on_picture_wanted(&mut self.job);
+            observer.on_picture_wanted(&mut self.job, with_stacks);
         }
     }
 
@@ -369,7 +383,7 @@ impl Supervisor {
                 self.job
                     .verdict
                     .record(Failure::of_launcher(TIMEOUT_STATUS, reason));
-                self.want_picture();
+                self.want_picture(self.job.request.settings.get_stack_traces);
                 self.events.set_alarm(Alarm::PictureTaken, PICTURE_TIME);
             }
             Alarm::PictureTaken => self.interrupt(TIMEOUT_STATUS, String::new()),
@@ -392,6 +406,7 @@ impl Supervisor {
                 self.signal_world(job, Signal::KILL);
             }
             Alarm::SlowBirth(job) => self.name_slow_birth(job),
+            Alarm::FlushOverdue => self.job.give_up_flush(),
             Alarm::Slots => self.advance_spawns(),
             Alarm::Overdue => self.has_given_up |= !self.is_saving(),
             Alarm::GiveUp => self.has_given_up = true,

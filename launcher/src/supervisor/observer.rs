@@ -5,15 +5,17 @@ use std::collections::HashSet;
 use rmpi_job::RankMessage;
 
 use super::Job;
+use crate::protocol::Inspection;
 use crate::request::Request;
 
 /// Every method has a [`Job`] through which to tell ranks, print, or end the job.
 pub trait Observer {
     fn on_message(&mut self, _job: &mut Job, _rank: u32, _message: &RankMessage) {}
+    fn on_inspection(&mut self, _job: &mut Job, _rank: u32, _inspection: &Inspection) {}
     /// Called once a second until the job starts to end.
     fn on_tick(&mut self, _job: &mut Job) {}
     /// Called on SIGQUIT, and shortly before the job is ended for its timeout.
-    fn on_picture_wanted(&mut self, _job: &mut Job) {}
+    fn on_picture_wanted(&mut self, _job: &mut Job, _with_stacks: bool) {}
     /// Called when every rank is gone, before the verdict is printed.
     fn on_finish(&mut self, _job: &mut Job) {}
 }

@@ -48,6 +48,12 @@ pub struct Recipe {
     pub birth: Option<Birth>,
 }
 
+/// The command lines of a job, as a heading.
+pub fn title<'a>(programs: impl IntoIterator<Item = &'a Program>) -> String {
+    let command = |it: &Program| it.command.join(OsStr::new(" ")).display().to_string();
+    Vec::from_iter(programs.into_iter().map(command)).join(" : ")
+}
+
 impl Supervisor {
     /// Every host of `ranks` has an open link. Gives the job's number.
     pub(super) fn start_world(&mut self, ranks: Vec<Placed>, recipe: Recipe) -> Result<u32> {
@@ -66,8 +72,7 @@ impl Supervisor {
         if let Some(output) = &self.job.output {
             output.add_job(number, first, &hosts, &host_names)?;
         }
-        let command = |it: &Program| it.command.join(OsStr::new(" ")).display().to_string();
-        let title = Vec::from_iter(recipe.programs.iter().map(command)).join(" : ");
+        let title = title(&recipe.programs);
         let forwarded = recipe
             .environment
             .unwrap_or_else(|| std::env::vars_os().collect());

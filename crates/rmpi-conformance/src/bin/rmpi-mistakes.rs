@@ -1,6 +1,7 @@
 //! Classic MPI mistakes, and programs that only look stuck, for three ranks or more. A comment that
 //! names a case marks the line that its report must point to. `ci/checks/diagnosis` runs them.
 
+use std::hint::black_box;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Wake};
@@ -53,9 +54,32 @@ fn main() -> Result<()> {
         ("polling", _) => polling(&world),
         ("helper_thread", _) => helper_thread(&world, next),
         ("awaiting", _) => awaiting(&world),
+        ("idle_pool", _) => {
+            thread::spawn(|| thread::sleep(Duration::MAX));
+            world.recv::<i32>((next, 7)).map(drop) // idle_pool
+        }
+        (case, 2) => {
+            crash(case);
+            Ok(())
+        }
         _ => Ok(()),
     }
 }
+
+#[allow(unsafe_code)]
+fn crash(case: &str) {
+    match case {
+        // SAFETY: it is not safe, which is the point. No system maps the first page.
+        "bad_pointer" => unsafe { black_box(8 as *mut i32).write_volatile(1) }, // bad_pointer
+        "aborts" => std::process::abort(),                                      // aborts
+        "overflow" => _ = descend(0),
+        "thread_overflow" => _ = thread::spawn(|| descend(0)).join(),
+        _ => {}
+    }
+}
+
+#[rustfmt::skip]
+fn descend(depth: u64) -> u64 { if black_box(true) { descend(depth + 1) + 1 } else { depth } } // overflow
 
 fn wrong_communicator(world: &Communicator) -> Result<()> {
     let copy = world.duplicate()?;

@@ -1,14 +1,18 @@
-//! A rank's part in hang reports, `--check`, `--profile` and `--trace`. The launcher does the judging
+//! A rank's part in hang and crash reports, `--check`, `--profile` and `--trace`. The launcher does the judging
 //! and the drawing.
 //!
 //! A job that asks for none of them pays an untaken branch a call, and notes a wait only once it has
 //! slept in it for a while.
 
+mod activity;
 mod call;
 mod checker;
 mod code_address;
+mod crash;
 mod observer;
+mod python;
 mod recorder;
+mod signals;
 mod waits;
 
 use rmpi_job::diagnosis::{CallSite, Communicator, Exchange, Finding, Place, Role, Testimony};
@@ -16,6 +20,7 @@ use rmpi_job::{Job, RankMessage};
 use rmpi_transport::{Directory, Peer};
 
 pub use call::{Call, CallGuard, Site};
+pub use crash::PATIENCE;
 pub use observer::{portrait, unmatched};
 pub use recorder::{Recorder, now};
 pub use waits::{LongWait, LongWaits, NOTED_AFTER};
@@ -27,6 +32,11 @@ use crate::{Context, Plane, Tag};
 pub fn watch(directory: &'static Directory, engine: &mut Engine) {
     let (job, recorder) = (directory.job, Recorder::start(directory));
     let checker = job.settings().check.then(|| checker::Checker::new(job));
+    python::find_interpreter();
+    // A process that is on its own has the shell to tell of its end.
+    if job.control().is_some() || job.size() > 1 {
+        signals::catch_crashes(job);
+    }
     if recorder.is_none() {
         call::reserve_for_this_thread();
     }
@@ -60,7 +70,9 @@ pub fn call_site() -> CallSite {
             Site::Rust(location) => {
                 Place::Source(format!("{}:{}", location.file(), location.line()))
             }
-            Site::C => code_address::of_caller().unwrap_or(Place::Unknown),
+            Site::C => python::place()
+                .or_else(code_address::of_caller)
+                .unwrap_or(Place::Unknown),
         },
     }
 }

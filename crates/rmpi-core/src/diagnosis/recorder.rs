@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::mem::{ManuallyDrop, take};
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Instant;
 
 use rmpi_job::diagnosis::{CallTotal, Event, EventKind, Profile, Testimony, TrafficTotal};
-use rmpi_job::{Job, locked};
+use rmpi_job::{Job, RankMessage, crash, locked};
 use rmpi_transport::{Directory, Guests, Peer};
 use rustc_hash::FxHashMap;
 use rustix::time::{ClockId, clock_gettime};
@@ -31,12 +33,17 @@ struct Log {
     /// Set between joining the job and finalizing.
     began: Option<u64>,
     calls: Vec<CallTotal>,
+    /// Those of `calls`, ready for a crash, which cannot copy them.
+    names: Vec<String>,
     places: FxHashMap<&'static str, usize>,
     /// By thread: the place in `calls` and the start of the call that it is in.
     unfinished: FxHashMap<u32, (usize, u64)>,
-    traffic: FxHashMap<Peer, TrafficTotal>,
+    traffic: Vec<TrafficTotal>,
+    /// The places in `traffic`.
+    receivers: FxHashMap<Peer, usize>,
     /// How many more events the timeline takes.
     room: u64,
+    /// It has space for the unfinished calls, since a crash cannot grow it.
     events: Vec<Event>,
     /// By operation.
     receives: FxHashMap<u32, Context>,
@@ -108,9 +115,13 @@ impl Recorder {
                 name: name.into(),
                 ..CallTotal::default()
             });
+            log.names.push(name.into());
             log.calls.len() - 1
         });
         log.unfinished.insert(this_thread(), (place, now()));
+        if log.room > 0 {
+            log.events.reserve(log.unfinished.len());
+        }
         Some(Timing { recorder: self })
     }
 
@@ -127,7 +138,11 @@ impl Recorder {
         let Some(to) = log.began.and(self.guests.number(to)).map(Peer) else {
             return;
         };
-        let total = log.traffic.entry(to).or_default();
+        let place = *log.receivers.entry(to).or_insert_with(|| {
+            log.traffic.push(TrafficTotal::default());
+            log.traffic.len() - 1
+        });
+        let total = &mut log.traffic[place];
         total.to = to.0;
         total.messages += 1;
         total.bytes += bytes as u64;
@@ -174,12 +189,13 @@ impl Recorder {
         if log.events.len() >= EVENTS_PER_BATCH {
             self.send_events(log);
         }
+        log.events.reserve(log.unfinished.len());
     }
 
     fn send_events(&self, log: &mut Log) {
         if !log.events.is_empty() {
-            let names = log.calls.iter().map(|call| call.name.clone()).collect();
-            let events = std::mem::take(&mut log.events);
+            let names = log.names.clone();
+            let events = take(&mut log.events);
             testify(self.job, Testimony::Events { names, events });
         }
     }
@@ -198,16 +214,47 @@ impl Recorder {
         self.send_profile(log, calls);
     }
 
+    /// [`Recorder::flush`] for a process that is dying, perhaps in a signal handler. It neither
+    /// allocates nor frees, and ends the record.
+    pub fn abandon(&self, deadline: Instant) {
+        let Some(log) = &mut crash::try_lock(&self.log) else {
+            return;
+        };
+        let log = &mut *ManuallyDrop::new(take(&mut **log));
+        let Some(began) = log.began else { return };
+        for (&thread, &(place, time)) in &log.unfinished {
+            let kind = count_call(&mut log.calls, place, now() - time);
+            if log.room > 0 && log.events.len() < log.events.capacity() {
+                log.events.push(Event { time, thread, kind });
+            }
+        }
+        let (names, events) = (take(&mut log.names), take(&mut log.events));
+        let profile = Profile {
+            nanoseconds: now() - began,
+            calls: take(&mut log.calls),
+            traffic: take(&mut log.traffic),
+        };
+        for testimony in [
+            Testimony::Events { names, events },
+            Testimony::Profile(profile),
+        ] {
+            let message = ManuallyDrop::new(RankMessage::Testimony(testimony));
+            self.job
+                .control()
+                .inspect(|it| _ = it.send_in_crash(&message, &[], deadline));
+        }
+    }
+
     fn send_profile(&self, log: &mut Log, mut calls: Vec<CallTotal>) {
         calls.retain(|call| call.count > 0);
         let Some(began) = log.began else { return };
         let profile = Profile {
             nanoseconds: now() - began,
             calls,
-            traffic: log.traffic.values().copied().collect(),
+            traffic: log.traffic.clone(),
         };
-        testify(self.job, Testimony::Profile(profile));
         self.send_events(log);
+        testify(self.job, Testimony::Profile(profile));
     }
 
     fn log(&self) -> MutexGuard<'_, Log> {

@@ -8,19 +8,17 @@ use rmpi_job::diagnosis::{Exchange, OUTSIDER, Portrait, Testimony, Wait};
 use rmpi_job::locked;
 use rmpi_transport::{Directory, Peer};
 
+use super::activity::Threads;
 use super::{Recorder, call_site, testify};
 use crate::types::Pending;
 
 pub const NOTED_AFTER: Duration = Duration::from_millis(50);
 const IDLE_AFTER: Duration = Duration::from_millis(500);
-/// Threads of ours that act only when something else has.
-const PASSIVE_THREADS: [&str; 2] = ["rmpi-service", "rmpi-unmap"];
-/// Ours too, but it may be about to end a request.
-const FILE_THREAD: &str = "rmpi-file";
 
 #[derive(Default)]
 struct State {
-    waits: BTreeMap<u64, Wait>,
+    /// Each with the id of its thread.
+    waits: BTreeMap<u64, (Wait, i32)>,
     last_id: u64,
     has_said_idle: bool,
     has_finalized: bool,
@@ -73,7 +71,7 @@ impl LongWaits {
         }
         let id = noted.get_or_insert_with(|| self.add(awaited())).id;
         let mut state = locked(&self.state);
-        state.waits.entry(id).and_modify(|wait| wait.naps += 1);
+        state.waits.entry(id).and_modify(|(wait, _)| wait.naps += 1);
         if asleep >= IDLE_AFTER {
             self.say_idle(&mut state);
         }
@@ -90,7 +88,8 @@ impl LongWaits {
             call,
             awaited,
         };
-        state.waits.insert(id, wait);
+        let thread = rustix::thread::gettid().as_raw_nonzero().get();
+        state.waits.insert(id, (wait, thread));
         LongWait { list: self, id }
     }
 
@@ -120,9 +119,12 @@ impl LongWaits {
         let mut state = locked(&self.state);
         portrait.round = round;
         portrait.has_finalized = state.has_finalized;
-        portrait.waits = state.waits.values().cloned().collect();
+        let waiting: Vec<i32>;
+        (portrait.waits, waiting) = state.waits.values().cloned().unzip();
+        let survey = Threads::survey(&waiting).ok();
+        let active = |it: &Threads| it.files + if state.is_funneled { 1 } else { it.programs };
         // If the threads cannot be counted, there may be any number.
-        let threads = active_threads(state.is_funneled).unwrap_or(usize::MAX);
+        let threads = survey.as_ref().map_or(usize::MAX, active);
         // Frames to and from another launcher's ranks are in no balance that ours could check.
         let looks_outside = guests.had_outsiders() || !self.outside.are_done();
         let free_threads = threads
@@ -137,19 +139,9 @@ impl LongWaits {
         }
         portrait.free_threads = free_threads.try_into().unwrap_or(u32::MAX);
         state.has_said_idle &= portrait.is_stuck();
+        if let Some(survey) = survey.filter(|_| !looks_outside) {
+            testify(job, Testimony::Activity(survey.activity));
+        }
         testify(job, Testimony::Portrait(Box::new(portrait)));
     }
-}
-
-/// How many threads could make this rank send or end something.
-fn active_threads(is_funneled: bool) -> std::io::Result<usize> {
-    let (mut programs, mut files) = (0, 0);
-    for task in std::fs::read_dir("/proc/self/task")? {
-        match std::fs::read_to_string(task?.path().join("comm"))?.trim_end() {
-            name if PASSIVE_THREADS.contains(&name) => {}
-            FILE_THREAD => files += 1,
-            _ => programs += 1,
-        }
-    }
-    Ok(files + if is_funneled { 1 } else { programs })
 }

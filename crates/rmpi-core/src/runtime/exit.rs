@@ -3,8 +3,10 @@
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
+use std::time::Instant;
 
 use super::Runtime;
+use crate::diagnosis::{PATIENCE, Recorder};
 
 unsafe extern "C" {
     /// glibc's `atexit` that also tells the exit status.
@@ -32,9 +34,12 @@ impl Runtime {
 extern "C" fn leave_on_success(status: c_int, _: *mut c_void) {
     // A forked child inherits the handler, but is no rank.
     if let Some(&(joiner, leave)) = ON_EXIT.get()
-        && status == 0
         && joiner == std::process::id()
     {
-        leave();
+        if status == 0 {
+            leave();
+        }
+        // It sends nothing for a rank that has finalized.
+        Recorder::get().inspect(|it| it.abandon(Instant::now() + PATIENCE));
     }
 }

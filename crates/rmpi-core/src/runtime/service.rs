@@ -226,6 +226,7 @@ impl ServiceThread {
                 let of_engine = || diagnosis::portrait(&self.runtime.engine());
                 self.runtime.long_waits.send_portrait(round, of_engine);
             }
+            LauncherMessage::Flush => _ = diagnosis::Recorder::get().inspect(|it| it.flush()),
             LauncherMessage::RankFailed { rank } => {
                 self.runtime.hear_of_deaths(vec![Peer(rank)], false)
             }

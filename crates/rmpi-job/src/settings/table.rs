@@ -155,6 +155,8 @@ settings! {
     trace_events: u64 = "1M";
     /// Report a deadlock but leave the ranks alive, for a debugger.
     keep_deadlock: bool = "false";
+    /// Add every rank's stack to the report of a timeout or a hang, as SIGQUIT does.
+    get_stack_traces: bool = "false";
 
     // The launcher
 

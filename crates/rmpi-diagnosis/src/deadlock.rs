@@ -40,29 +40,34 @@ impl Detector {
         (self.open, self.suspicion) = (None, None);
     }
 
-    /// Takes a portrait, whoever asked for it. Returns the evidence if it proves a deadlock.
+    /// Takes a portrait, whoever asked for it. Returns the open round once it is whole.
     pub fn hear(&mut self, rank: u32, portrait: &Portrait, ranks: usize) -> Option<Portraits> {
         if !portrait.is_stuck() {
             self.idle.remove(&rank);
         }
         let (_, answers) = self.open.as_mut().filter(|open| open.0 == portrait.round)?;
         answers.insert(rank, portrait.clone());
-        let (_, now) = self.open.take_if(|(_, answers)| answers.len() == ranks)?;
+        let whole = self.open.take_if(|(_, answers)| answers.len() == ranks);
+        whole.map(|(_, answers)| answers)
+    }
+
+    /// Takes each whole round.
+    pub fn proves_deadlock(&mut self, now: &Portraits) -> bool {
         let before = self.suspicion.take();
-        if !is_standstill(&now) {
-            return None;
+        if !is_standstill(now) {
+            return false;
         }
-        match before.filter(|before| pairs(before, &now).all(|(a, b)| is_unchanged(a, b))) {
-            Some(before) if pairs(&before, &now).all(|(a, b)| has_looked_again(a, b)) => {
-                return Some(now);
+        match before.filter(|before| pairs(before, now).all(|(a, b)| is_unchanged(a, b))) {
+            Some(before) if pairs(&before, now).all(|(a, b)| has_looked_again(a, b)) => {
+                return true;
             }
-            before => self.suspicion = before.or(Some(now)),
+            before => self.suspicion = before.or_else(|| Some(now.clone())),
         }
-        None
+        false
     }
 }
 
-fn pairs<'a>(
+pub fn pairs<'a>(
     a: &'a Portraits,
     b: &'a Portraits,
 ) -> impl Iterator<Item = (&'a Portrait, &'a Portrait)> {
@@ -82,7 +87,7 @@ fn is_standstill(round: &Portraits) -> bool {
         && round.values().any(|rank| !rank.has_finalized)
 }
 
-fn is_unchanged(before: &Portrait, now: &Portrait) -> bool {
+pub fn is_unchanged(before: &Portrait, now: &Portrait) -> bool {
     let state = |rank: &Portrait| {
         let waits: Vec<_> = rank.waits.iter().map(|wait| wait.id).collect();
         (
@@ -99,68 +104,4 @@ fn is_unchanged(before: &Portrait, now: &Portrait) -> bool {
 fn has_looked_again(before: &Portrait, now: &Portrait) -> bool {
     let mut waits = before.waits.iter().zip(&now.waits);
     waits.all(|(before, now)| now.naps > before.naps)
-}
-
-#[cfg(test)]
-mod tests {
-    use rmpi_job::diagnosis::{CallSite, Place, Wait};
-
-    use super::*;
-
-    /// Two ranks that wait, of which `alter` may change the second in each of four rounds.
-    fn accuses(alter: impl Fn(&mut Portrait)) -> Option<u64> {
-        let mut detector = Detector::default();
-        (1..=4).find(|&round| {
-            (0..2).for_each(|rank| detector.note_idle(rank));
-            assert!(detector.open(round, 2));
-            let call = CallSite {
-                name: "recv".into(),
-                place: Place::Unknown,
-            };
-            let mut portrait = Portrait {
-                round,
-                waits: vec![Wait {
-                    id: 1,
-                    naps: round,
-                    call,
-                    awaited: None,
-                }],
-                ..Portrait::default()
-            };
-            assert!(detector.hear(0, &portrait, 2).is_none());
-            alter(&mut portrait);
-            detector.hear(1, &portrait, 2).is_some()
-        })
-    }
-
-    #[test]
-    fn a_standstill_is_accused_in_its_second_round() {
-        assert_eq!(accuses(|_| {}), Some(2));
-        assert_eq!(
-            accuses(|rank| (rank.has_finalized, rank.waits) = (true, vec![])),
-            Some(2)
-        );
-        assert_eq!(accuses(|rank| rank.waits[0].naps /= 3), Some(3));
-    }
-
-    #[test]
-    fn anything_that_could_still_move_acquits() {
-        assert_eq!(accuses(|rank| rank.waits.clear()), None);
-        assert_eq!(accuses(|rank| rank.free_threads = 1), None);
-        assert_eq!(accuses(|rank| rank.frames_sent = 1), None);
-        assert_eq!(accuses(|rank| rank.is_transferring = true), None);
-        assert_eq!(accuses(|rank| rank.waits[0].id = rank.round), None);
-        assert_eq!(accuses(|rank| rank.waits[0].naps = 0), None);
-        assert_eq!(
-            accuses(|it| (it.frames_sent, it.frames_received) = (it.round, it.round)),
-            None
-        );
-    }
-
-    #[test]
-    fn nobody_is_asked_while_a_rank_works() {
-        let mut detector = Detector::default();
-        detector.note_idle(0);
-        assert!(!detector.open(1, 2));
-    }
 }

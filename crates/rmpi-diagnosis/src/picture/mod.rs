@@ -1,20 +1,54 @@
-//! Words for who waits for whom, and for what nearly went right. It does no I/O.
+//! Words for who waits for whom, and for what nearly went right.
 
 mod lines;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rmpi_job::diagnosis::{Exchange, OUTSIDER, Portrait, Role, Wait, name_ranks};
 
-use super::deadlock::{Portraits, is_quiet};
+use crate::Symbols;
+use crate::deadlock::{Portraits, is_quiet};
 use lines::{Line, Lines};
 
 /// How many of a rank's operations one line names.
 const MOST_NAMED: usize = 3;
 
-/// `blames_buffering` is for a deadlock under `--check`, which buffers no send.
+/// Turns the addresses of the calls into source lines.
+pub fn resolve(portraits: &mut Portraits, symbols: &mut Symbols) {
+    for wait in portraits.values_mut().flat_map(|rank| &mut rank.waits) {
+        symbols.resolve(&mut wait.call.place);
+    }
+}
+
+/// A line for each host. It takes each rank, in rising order, with its host and its process id.
+pub fn processes<'a>(ranks: impl Iterator<Item = (u32, &'a str, u32)>) -> String {
+    let mut hosts = BTreeMap::<_, (Vec<_>, Vec<_>)>::new();
+    for (rank, host, id) in ranks {
+        hosts
+            .entry(host)
+            .or_default()
+            .extend([(rank, id.to_string())]);
+    }
+    let mut hosts = Vec::from_iter(hosts);
+    hosts.sort_by_key(|(_, (ranks, _))| ranks[0]);
+    let lines = hosts.into_iter().map(|(host, (ranks, ids))| {
+        let noun = if ids.len() == 1 {
+            "process"
+        } else {
+            "processes"
+        };
+        format!(
+            "  {} on {host}: {noun} {}\n",
+            name_ranks(&ranks),
+            ids.join(", ")
+        )
+    });
+    format!("where they run:\n{}", String::from_iter(lines))
+}
+
+/// `blames_buffering` is for a hang under `--check`, which buffers no send.
 pub fn draw(portraits: &Portraits, ranks: u32, blames_buffering: bool) -> String {
     let (mut states, mut misses) = (Lines::default(), Lines::default());
     let is_quiet = is_quiet(portraits);
@@ -71,7 +105,7 @@ fn describe(rank: &Portrait, all: &Portraits) -> Vec<Line> {
         };
         match rank.free_threads {
             0 => line,
-            _ => line.text("; another thread runs"),
+            _ => line.text("; other threads are outside MPI"),
         }
     };
     rank.waits.iter().map(describe_wait).collect()
