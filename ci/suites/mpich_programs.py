@@ -27,6 +27,8 @@ FORTRAN_DIRECTORIES = ("f77", "f90", "f08")
 CONFIGURE_FORTRAN = (
     # Outside MPICH's own tree, it would leave out f08.
     """sed -i '/enable_f08" = "yes"/s/ -a "$FROM_MPICH" = "yes"//' configure && """
+    # This file uses a variable that it never declares.
+    "sed -i 's/MTestReturnValue(errs)/0/' f08/io/c2f902cio.c && "
     "./configure --enable-fortran=all --enable-threads=multiple --disable-cxx "
     "--disable-dependency-tracking --disable-shared CC=mpicc MPICC=mpicc F77=mpif77 MPIF77=mpif77 "
     "FC=mpifort MPIFC=mpifort MPIEXEC=mpiexec CFLAGS='-O0 -w' "
@@ -163,7 +165,8 @@ def configure(tree: Tree) -> None:
 def make_variables(directory: Path) -> list[str]:
     """They link without libtool, which takes longer than the compiler."""
     util, top = "$(top_builddir)/util/.libs", directory.parts[0]
-    if top in FORTRAN_DIRECTORIES:
+    # The one program in f90types is C.
+    if top in FORTRAN_DIRECTORIES and directory.name != "f90types":
         return [
             "LINK=$(CC) -o $@",
             "F77LINK=$(F77) -o $@",

@@ -81,7 +81,7 @@ pub struct Texts {
 
 impl Texts {
     pub unsafe fn array_of_commands(first: Pointer, length: i32, count: usize) -> Texts {
-        Texts::of(every(first, length, 1, false).take(count).collect())
+        Texts::of(every(first, length, 1).take(count).collect())
     }
 
     pub unsafe fn argv(first: Pointer, length: i32, count: usize) -> Texts {
@@ -106,10 +106,8 @@ impl Texts {
     }
 
     unsafe fn until_blank(first: Pointer, length: i32, step: usize) -> Texts {
-        // The standard strips an argument's leading blanks, but MPICH and its tests do not.
-        const KEEPS_INDENT: bool = cfg!(mpich);
         Texts::of(
-            every(first, length, step, KEEPS_INDENT)
+            every(first, length, step)
                 .take_while(|text| text.0 != b"\0")
                 .collect(),
         )
@@ -137,17 +135,12 @@ impl Texts {
 }
 
 /// Every `step`th string of an array. The caller stops at its end.
-unsafe fn every(
-    first: Pointer,
-    length: i32,
-    step: usize,
-    keeps_indent: bool,
-) -> impl Iterator<Item = InText> {
+unsafe fn every(first: Pointer, length: i32, step: usize) -> impl Iterator<Item = InText> {
     (0..).map(move |index| {
         InText::new(
             first.byte_add(index * step * length as usize),
             length,
-            keeps_indent,
+            false,
         )
     })
 }

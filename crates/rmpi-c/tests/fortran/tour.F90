@@ -189,7 +189,7 @@ subroutine spawn()
   integer :: children
   call get_command_argument(0, commands(1))
   commands(2) = commands(1)
-  arguments(1, :) = [character(8) :: 'one', '', 'never']
+  arguments(1, :) = [character(8) :: ' one', '', 'never']
   arguments(2, :) = [character(8) :: 't w o', 'more', '']
   call MPI_Comm_spawn_multiple(2, commands, arguments, [1, 1], [MPI_INFO_NULL, MPI_INFO_NULL], 0, &
                                MPI_COMM_WORLD, children, MPI_ERRCODES_IGNORE, code)
