@@ -33,8 +33,9 @@ pub fn watch(directory: &'static Directory, engine: &mut Engine) {
     let (job, recorder) = (directory.job, Recorder::start(directory));
     let checker = job.settings().check.then(|| checker::Checker::new(job));
     python::find_interpreter();
-    // A process that is on its own has the shell to tell of its end.
-    if job.control().is_some() || job.size() > 1 {
+    // A process that is on its own has the shell to tell of its end. Valgrind, for which memory
+    // is sealed, shows the stack itself, and takes the handler's change of stacks for errors.
+    if (job.control().is_some() || job.size() > 1) && !engine.links.seals_memory {
         signals::catch_crashes(job);
     }
     if recorder.is_none() {
