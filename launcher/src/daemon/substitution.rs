@@ -108,7 +108,10 @@ fn finds_our_library(program: &Path, prefix: &Path, environment: &Environment) -
         let library = folder.join(LIBRARY);
         folder.is_absolute() && (library == ours || !library.exists())
     };
-    libraries.iter().any(|name| name == LIBRARY)
+    // Our Fortran library finds the C library beside itself.
+    libraries
+        .iter()
+        .any(|name| name == LIBRARY || name == "librmpi_fortran.so.1")
         && folders.iter().any(|folder| folder.join(LIBRARY) == ours)
         && folders.into_iter().chain(users_path).all(holds_no_other)
 }
