@@ -22,9 +22,17 @@ fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
     }
 }
 
+/// `/proc/self/task` would count the threads of an emulator too, such as qemu-user's.
+fn has_one_thread() -> io::Result<bool> {
+    let stat = std::fs::read("/proc/self/stat")?;
+    // The count is the 20th field. The second is the program's name, which may hold any byte.
+    let after_name = stat.rsplit(|&byte| byte == b')').next().unwrap_or_default();
+    Ok(after_name.split(|&byte| byte == b' ').nth(18) == Some(b"1"))
+}
+
 /// Gives the child's id in the parent, and `None` in the child.
 pub fn fork() -> io::Result<Option<Pid>> {
-    if std::fs::read_dir("/proc/self/task")?.count() != 1 {
+    if !has_one_thread()? {
         return Err(io::Error::other("a job must be started before any thread"));
     }
     // SAFETY: the process has one thread, so the child inherits no lock that another holds.

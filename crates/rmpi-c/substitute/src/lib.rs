@@ -100,7 +100,7 @@ fn refuse_open_mpi(library: &Path) -> ! {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn la_version(_loaders: c_uint) -> c_uint {
+extern "C" fn la_version(loaders: c_uint) -> c_uint {
     // `rmpirun` leaves the auditor out when it sees valgrind, but it cannot see into a script.
     if std::env::var("LD_PRELOAD").is_ok_and(|list| list.contains("vgpreload")) {
         eprintln!(
@@ -108,7 +108,8 @@ extern "C" fn la_version(_loaders: c_uint) -> c_uint {
              line of rmpirun, or add --keep-mpi"
         );
     }
-    1
+    // On aarch64, glibc 2.35 and later ignore an auditor of version 1. The calls that we use are the same in both.
+    loaders.min(2)
 }
 
 /// # Safety
