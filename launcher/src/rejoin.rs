@@ -7,6 +7,8 @@
 //!
 //! A proof covers both nonces, so a recorded one is of no use.
 
+use std::net::SocketAddr;
+
 use hmac_sha256::HMAC;
 use rmpi_job::control::Secret;
 use rustix::rand::{GetRandomFlags, getrandom};
@@ -46,6 +48,13 @@ impl Key {
         let digest = HMAC::mac("socket", self.0.0);
         let digits: String = digest[..16].iter().map(|it| format!("{it:02x}")).collect();
         format!("rmpirun-{digits}")
+    }
+
+    /// A key that holds only between these two sockets, so that nobody can relay its proofs.
+    pub fn between(&self, launcher: SocketAddr, daemon: SocketAddr) -> Key {
+        let [launcher, daemon] = [launcher, daemon].map(|it| (it.ip().to_canonical(), it.port()));
+        let digest = HMAC::mac(format!("between {launcher:?} {daemon:?}"), self.0.0);
+        Key(Secret(std::array::from_fn(|index| digest[index])))
     }
 
     /// The launcher's nonce comes first.

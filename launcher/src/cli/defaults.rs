@@ -3,12 +3,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::process::geteuid;
 
 use super::dialect::{Translation, read_words};
-use super::spellings::{Dialect, ROWS};
+use super::spellings::{self, Dialect, ROWS, Row};
 use crate::config::assignment;
 use crate::text_file::TextFile;
 
@@ -28,7 +31,7 @@ impl Environment {
     }
 
     /// Open MPI's files, and then the variables of every launcher.
-    pub fn read(&self, into: &mut Translation) -> Result<()> {
+    pub fn read(&self, line: Dialect, into: &mut Translation) -> Result<()> {
         let site = crate::prefix().map(|it| it.join("etc/openmpi-mca-params.conf"));
         let own = [".prte/mca-params.conf", ".openmpi/mca-params.conf"].map(in_home);
         for path in [site]
@@ -57,6 +60,16 @@ impl Environment {
         names
             .sort_by_cached_key(|(name, _)| ROWS.iter().position(|it| it.names.contains(&&**name)));
         for (name, value) in &names {
+            // A site's settings for Intel MPI must not move the ranks of a line for Open MPI.
+            if line == Dialect::OpenMpi
+                && spellings::find(name, value).is_some_and(Row::places_ranks)
+            {
+                (into.notices).push(format!(
+                    "{} has no effect: this line is Open MPI's",
+                    &name[1..]
+                ));
+                continue;
+            }
             let is_known = into.assign(name, value).context("in the environment")?;
             if !is_known && !name.starts_with("$MPI") && name != "$HYDRA_CONFIG_FILE" {
                 ignored.push(&name[1..]);
@@ -81,6 +94,14 @@ impl Environment {
             _ => vec![hydra.or_else(|| in_home(".mpiexec.hydra.conf"))],
         };
         for path in paths.into_iter().flatten().filter(|it| it.exists()) {
+            // Flags can run commands, and a working directory may be shared.
+            if path.is_relative() && fs::metadata(&path)?.uid() != geteuid().as_raw() {
+                (into.notices).push(format!(
+                    "ignoring {}, which is another user's; name it with -configfile",
+                    path.display()
+                ));
+                continue;
+            }
             (into.read(read_words(&path)?)).with_context(|| format!("in {}", path.display()))?;
         }
         Ok(())

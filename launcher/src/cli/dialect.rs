@@ -2,7 +2,7 @@
 //! spellings become ours, and programs joined by `:` come apart. A program's own arguments are never
 //! looked at, except for the `:` that ends them.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
@@ -19,6 +19,16 @@ use crate::text_file::TextFile;
 
 /// Stands between the lines of a file. No argument can hold it.
 const LINE_END: &str = "\0";
+
+/// Flags of the whole job that other launchers let each program have.
+const PLACING: [&str; 6] = [
+    "map_by",
+    "rank_by",
+    "bind_to",
+    "npernode",
+    "npersocket",
+    "ppn",
+];
 
 /// One of the programs joined by `:`.
 #[derive(Debug, Default)]
@@ -38,6 +48,8 @@ pub struct Translation<'a> {
     pub dialect: Dialect,
     pub notices: Vec<String>,
     pub has_read_programs: bool,
+    /// The latest value of each flag of [`PLACING`], and which program gave it.
+    placing: HashMap<&'a str, (usize, Option<OsString>)>,
 }
 
 type Words = VecDeque<OsString>;
@@ -52,6 +64,7 @@ impl<'a> Translation<'a> {
             dialect: Dialect::Unknown,
             notices: Vec::new(),
             has_read_programs: false,
+            placing: HashMap::new(),
         }
     }
 
@@ -92,6 +105,12 @@ impl<'a> Translation<'a> {
         // Intel's `-trace` takes no file, and ours would write over the program.
         if flag.typed == "-trace" && flag.value.is_none() && is_flag_or_program(&next) {
             flag.name = "t".into();
+        }
+        // Nor need its `-tune` have a value.
+        if flag.typed == "-tune" && flag.value.is_none() && is_flag_or_program(&next) {
+            self.notices
+                .push("-tune has no effect: it tunes Intel MPI".into());
+            return Ok(());
         }
         match spellings::find(&format!("-{}", flag.name), &next.to_string_lossy()) {
             Some(row) if row.effect != Effect::Own => {
@@ -158,6 +177,9 @@ impl<'a> Translation<'a> {
         });
         let has_value = flag.value.is_some() || arg.get_action().takes_values();
         let value = has_value.then(|| flag.next_value(rest)).transpose()?;
+        if PLACING.contains(&id) {
+            self.note_placing(id, value.clone(), &flag.typed)?;
+        }
         match (id, value) {
             ("app", Some(path)) => {
                 let is_again = std::mem::replace(&mut self.has_read_programs, true);
@@ -199,6 +221,18 @@ impl<'a> Translation<'a> {
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Within one program the last mention wins.
+    fn note_placing(&mut self, id: &'a str, value: Option<OsString>, typed: &str) -> Result<()> {
+        let program = self.segments.len();
+        let earlier = self.placing.insert(id, (program, value.clone()));
+        ensure!(
+            earlier.is_none_or(|earlier| earlier.0 == program || earlier.1 == value),
+            "the programs have different values of {typed}, which holds for the whole job; give \
+             each its own --host and -n, or use a rankfile"
+        );
         Ok(())
     }
 

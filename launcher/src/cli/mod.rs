@@ -8,7 +8,7 @@ pub mod spellings;
 
 use std::ffi::OsString;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use rmpi_job::{Setting, Settings};
 
@@ -73,8 +73,16 @@ impl CommandLine {
             options_of(&line.segments[0].flags)?,
         );
         if !given.noconf {
-            let environment = Environment::new(given.genv.iter().chain(&first.export));
-            environment.read(&mut defaults)?;
+            let pins = pins_of(&first);
+            for later in &line.segments[1..] {
+                ensure!(
+                    pins_of(&options_of(&later.flags)?) == pins,
+                    "the programs have different I_MPI_PIN variables, and a job has one way to pin; \
+                     give them with -genv, or use a rankfile"
+                );
+            }
+            let environment = Environment::new(given.genv.iter().chain(&first.export).chain(&pins));
+            environment.read(line.dialect, &mut defaults)?;
             environment.read_flags(&line, &mut defaults)?;
         }
         let dialect = line.dialect.max(defaults.dialect);
@@ -122,6 +130,12 @@ impl CommandLine {
             notices: [line.notices, tuned.notices, defaults.notices].concat(),
         })
     }
+}
+
+/// A program's own variables that tell Intel MPI how to pin it.
+fn pins_of(program: &ProgramOptions) -> Vec<OsString> {
+    let is_pin = |it: &&OsString| it.as_encoded_bytes().starts_with(b"I_MPI_PIN");
+    program.env.iter().filter(is_pin).cloned().collect()
 }
 
 /// `-launcher` names a kind of agent, so a named program overrules it wherever that stands.

@@ -89,6 +89,10 @@ impl Row {
         })
     }
 
+    pub fn places_ranks(&self) -> bool {
+        matches!(self.topic, "Ranks on hosts" | "CPUs and memory") && self.effect != Effect::Nothing
+    }
+
     fn takes(&self, value: &str) -> bool {
         let value = value.trim().to_ascii_lowercase();
         // Intel MPI also writes "enable" and "disable".

@@ -94,6 +94,16 @@ impl Selection<'_> {
             }
         };
         let states_slots = !self.is_empty() && entries.iter().any(|it| it.slots.is_some());
+        if states_slots
+            && self.rule == Rule::Intel
+            && !self.is_machinefile
+            && !self.has_several_programs
+        {
+            notices.push(
+                "the hosts' counts have no effect, as in Intel MPI, whose flags or variables this line \
+                 has; to keep them give --host or --hostfile, with two dashes".into(),
+            );
+        }
         let mut pool_of = |entries, rule| -> Result<Pool> {
             let mut entries = self.with_rule(entries, rule);
             if let Some(allocation) = allocation {

@@ -114,6 +114,7 @@ impl Drop for Callback {
 
 async fn admit(mut stream: TcpStream, key: Key) -> Result<TcpStream> {
     stream.set_nodelay(true)?;
+    let key = key.between(stream.local_addr()?, stream.peer_addr()?);
     let (mut nonces, mut proof) = ([rejoin::random()?, Nonce::default()], Proof::default());
     stream.read_exact(&mut nonces[1]).await?;
     stream
@@ -162,6 +163,7 @@ pub fn call(path: &Path) -> Result<std::net::TcpStream> {
 async fn recognise(address: IpAddr, port: u16, key: Key) -> Result<(TcpStream, Proof)> {
     let mut stream = TcpStream::connect((address, port)).await?;
     stream.set_nodelay(true)?;
+    let key = key.between(stream.peer_addr()?, stream.local_addr()?);
     let (mut nonces, mut proof) = ([Nonce::default(), rejoin::random()?], Proof::default());
     stream.write_all(&nonces[1]).await?;
     stream.read_exact(&mut nonces[0]).await?;
@@ -171,4 +173,32 @@ async fn recognise(address: IpAddr, port: u16, key: Key) -> Result<(TcpStream, P
         "a stranger answered"
     );
     Ok((stream, key.prove(Role::Daemon, nonces)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_call_that_is_passed_on_proves_nothing() {
+        let key = Key::new().unwrap();
+        let here = IpAddr::from(Ipv4Addr::LOCALHOST);
+        let launcher = TcpListener::bind((here, 0)).await.unwrap();
+        let relay = TcpListener::bind((here, 0)).await.unwrap();
+        let [direct, relayed] = [&launcher, &relay].map(|it| it.local_addr().unwrap().port());
+        let own = key.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::spawn(admit(launcher.accept().await.unwrap().0, own.clone()));
+            }
+        });
+        tokio::spawn(async move {
+            let mut from = relay.accept().await.unwrap().0;
+            let mut to = TcpStream::connect((here, direct)).await.unwrap();
+            tokio::io::copy_bidirectional(&mut from, &mut to).await
+        });
+        assert!(recognise(here, direct, key.clone()).await.is_ok());
+        let refusal = recognise(here, relayed, key).await.unwrap_err();
+        assert_eq!(refusal.to_string(), "a stranger answered");
+    }
 }

@@ -64,6 +64,13 @@ fn a_line_places_ranks_as_its_own_launcher_does() {
         ("HYDRA_HOST_FILE=bare", "-H s", "s"),
         ("I_MPI_HYDRA_HOST_FILE=bare I_MPI_PERHOST=3", "-n 4", "qqqr"),
         ("I_MPI_PERHOST=3", "-f bare -ppn 1", "qr"),
+        ("I_MPI_PERHOST=1", "-x A=1 --hostfile open", "qqrr"),
+        ("I_MPI_JOB_TIMEOUT=-1", "-tune -machinefile counts", "qqr"),
+        (
+            "OMPI_MCA_orte_launch_agent=orted",
+            "--hostfile open",
+            "qqrr",
+        ),
         ("PRTE_MCA_prte_default_hostfile=open", "", "qqrr"),
         (
             "OMPI_MCA_orte_set_default_slots=3",
@@ -276,5 +283,46 @@ fn the_version_says_who_we_are_and_whose_lines_we_read() {
             text.starts_with("rmpirun (rmpi) ") && text.contains("Open MPI"),
             "{text}"
         );
+    }
+}
+
+#[test]
+fn placing_is_never_dropped_in_silence() {
+    let scratch = with_files();
+    for (line, words) in [
+        ("--hostfile open -N 1 a : -N 2 b", "different values of -N"),
+        (
+            "-n 1 --bind-to core a : -n 1 --bind-to none b",
+            "different values of --bind-to",
+        ),
+        (
+            "-n 1 -env I_MPI_PIN 0 a : -n 1 b",
+            "different I_MPI_PIN variables",
+        ),
+        (
+            "-n 1 -env I_MPI_PIN_PROCESSOR_EXCLUDE_LIST 0 a",
+            "name the cores to use",
+        ),
+    ] {
+        scratch
+            .rmpirun(&format!("--dry-run {line}"))
+            .run()
+            .fails(1, words);
+    }
+    for (variable, line, words) in [
+        (
+            "I_MPI_PIN_PROCESSOR_LIST",
+            "-x A=1 -n 1 a",
+            "this line is Open MPI's",
+        ),
+        (
+            "I_MPI_ROOT",
+            "-hosts q:1,r:3 -n 2 a",
+            "counts have no effect",
+        ),
+    ] {
+        let mut command = scratch.rmpirun(&format!("--dry-run {line}"));
+        let notices = command.env(variable, "0").run().succeeds().stderr;
+        assert!(notices.contains(words), "{notices}");
     }
 }

@@ -22,6 +22,9 @@ const STACK_BYTES: usize = 256 << 10;
 /// A fault this near to the stack pointer is in the guard page.
 const NEAR_THE_STACK: u64 = 4096;
 
+/// The C library adds this flag to every action.
+const SA_RESTORER: c_int = 0x0400_0000;
+
 type Handler = unsafe extern "C" fn(c_int, *mut siginfo_t, *mut c_void);
 
 struct Watch {
@@ -133,8 +136,11 @@ impl Before {
             });
         }
         let (start, name) = file_of(action.sa_sigaction)?;
-        let goes_first = action.sa_flags == action.sa_flags | libc::SA_SIGINFO | libc::SA_ONSTACK
-            && action.sa_flags & libc::SA_RESETHAND == 0
+        // Any other flag or mask would be lost, and is not the standard library's.
+        let goes_first = action.sa_flags & !SA_RESTORER == libc::SA_SIGINFO | libc::SA_ONSTACK
+            // SAFETY: the set is one that `sigaction` filled.
+            && (1..32).all(|it| unsafe { libc::sigismember(&raw const action.sa_mask, it) } == 0)
+            && matches!(signal, libc::SIGSEGV | libc::SIGBUS)
             && start == file_of(on_signal as Handler as usize)?.0;
         let is_fortran = name
             .rsplit(|&it| it == b'/')
