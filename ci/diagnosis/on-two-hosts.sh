@@ -11,7 +11,7 @@ mpicc -g -O1 -fopenmp -o mistakes /run/mistakes.c
 mpicc -g -w -pthread -o crashes /run/crashes.c
 mpicc -g -w -pthread -fsanitize=address -o crashes-address /run/crashes.c
 mpicxx -g -O1 -o crashes++ /run/crashes.cpp
-mpifort.mpich -g -O0 -o crashes-f /run/crashes.f90
+mpifort -g -O0 -o crashes-f /run/crashes.f90
 # The second host's clock runs days ahead, which a trace must undo.
 cat >skewed <<'END'
 #!/bin/sh

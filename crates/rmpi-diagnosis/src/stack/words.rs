@@ -49,7 +49,7 @@ fn owner(place: &Place, function: &str) -> Owner {
         .trim_start_matches(['<', '&'])
         .split_once("::")
         .map_or("", |it| it.0);
-    if file.starts_with("libmpi") || OUR_CRATES.contains(&root) {
+    if file.starts_with("libmpi") || file.starts_with("librmpi") || OUR_CRATES.contains(&root) {
         Owner::Mpi
     } else if SYSTEM_FILES.iter().any(|it| file.starts_with(it)) || SYSTEM_CRATES.contains(&root) {
         Owner::System
@@ -86,13 +86,16 @@ fn frames_of(stack: &Stack, is_whole: bool, symbols: &mut Symbols) -> Vec<CallSi
         .iter()
         .rposition(|it| !is_start(it));
     frames.truncate(end.map_or(frames.len(), |it| it + 1));
-    let runs = frames.chunk_by(|a, b| (a.0 == Owner::Program) == (b.0 == Owner::Program));
+    let runs = frames.chunk_by_mut(|a, b| (a.0 == Owner::Program) == (b.0 == Owner::Program));
     let mut shown = Vec::new();
     for run in runs {
-        let call = run
-            .iter()
-            .rposition(|it| it.0 == Owner::Mpi)
-            .filter(|_| !is_whole);
+        let call = run.iter().rposition(|it| it.0 == Owner::Mpi);
+        if let Some(site) = call.map(|it| &mut run[it].1)
+            && let Some(name) = call_of_entry(&site.name)
+        {
+            site.name = name.into();
+        }
+        let call = call.filter(|_| !is_whole);
         let start = shown.len();
         shown.extend(run[call.unwrap_or(0)..].iter().map(|it| it.1.clone()));
         if call.is_some() {
@@ -100,6 +103,16 @@ fn frames_of(stack: &Stack, is_whole: bool, symbols: &mut Symbols) -> Vec<CallSi
         }
     }
     shown
+}
+
+/// An optimised export jumps to its entry, and leaves no frame with the call's own name.
+fn call_of_entry(function: &str) -> Option<String> {
+    let entry = function
+        .strip_prefix("rmpi_c::entries::")?
+        .split("::")
+        .next()?;
+    let (start, rest) = entry.split_at_checked(entry.find('_')? + 2)?;
+    Some(start.to_uppercase() + rest)
 }
 
 fn numbered(frames: &[CallSite], is_cut: bool) -> String {
@@ -219,6 +232,14 @@ pub fn describe_crashes(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_entry_is_named_as_its_call() {
+        let name = |entry: &str| call_of_entry(&format!("rmpi_c::entries::{entry}")).unwrap();
+        assert_eq!(name("mpi_recv::mpi_recv"), "MPI_Recv");
+        assert_eq!(name("mpix_comm_agree"), "MPIX_Comm_agree");
+        assert_eq!(call_of_entry("MPI_Recv"), None);
+    }
 
     #[test]
     fn a_recursion_shows_one_round() {
