@@ -93,7 +93,7 @@ fn frames_of(stack: &Stack, is_whole: bool, symbols: &mut Symbols) -> Vec<CallSi
         if let Some(site) = call.map(|it| &mut run[it].1)
             && let Some(name) = call_of_entry(&site.name)
         {
-            site.name = name.into();
+            site.name = name;
         }
         let call = call.filter(|_| !is_whole);
         let start = shown.len();
