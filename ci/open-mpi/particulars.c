@@ -66,7 +66,7 @@ static void attributes_and_handles(void) {
 /* The standard forbids these, but Open MPI takes them, and so its programs have them. */
 static void leniencies(void) {
     int *all = calloc(size, sizeof *all), *ones = calloc(size, sizeof *ones), sum = 1;
-    unsigned char own = rank, most;
+    unsigned char own = rank, most, total;
     all[rank] = rank + 1;
     MPI_Allgather(all + rank, 1, MPI_INT, all, 1, MPI_INT, MPI_COMM_WORLD);
     CHECK(all[0] == 1 && all[size - 1] == size);
@@ -77,6 +77,8 @@ static void leniencies(void) {
     MPI_Reduce_scatter(all, all, ones, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     MPI_Allreduce(&sum, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     MPI_Allreduce(&own, &most, 1, MPI_BYTE, MPI_MAX, MPI_COMM_WORLD);
+    MPI_Reduce(&own, &total, 1, MPI_BYTE, MPI_SUM, 0, MPI_COMM_WORLD);
+    CHECK(rank || total == size * (size - 1) / 2);
     CHECK(all[0] == rank * size && sum == size && most == size - 1);
 }
 

@@ -7,12 +7,26 @@ use rmpi_datatype::{Buffer, BuiltinOp};
 
 use super::collectives::{Role, distinct};
 use super::{Comm, Form};
-use crate::boundary::{Address, Array, Function, Out, Value};
+use crate::boundary::{Address, Array, Function, Out, Owner, Value};
 use crate::failure::{Result, refuse};
-use crate::handles::Ref;
-use crate::objects::{Operation, UserForm, UserOperation};
+use crate::handles::{Handle, Ref};
+use crate::objects::{Operation, UserForm, UserOperation, errhandler};
+use crate::{Abi, mpi};
 
 type Op = Ref<Operation>;
+
+/// The type of a reduction's buffers. Open MPI does arithmetic on `MPI_BYTE`, and its programs rely
+/// on that, so for them the job goes on where it would have ended.
+#[inline]
+fn operand_type(comm: Comm, datatype: Value) -> Value {
+    let is_number = Abi::ours() == Abi::OpenMpi
+        && datatype.bits == Handle::of(mpi::BYTE).to_c()
+        && errhandler::is_fatal(Owner::of(comm));
+    match is_number {
+        true => Value::new(Handle::of(mpi::UINT8_T).to_c(), datatype.name),
+        false => datatype,
+    }
+}
 
 /// The buffers of a reduction that takes `whole` items and gives this rank `share` of them.
 #[inline]
@@ -24,6 +38,7 @@ fn operands(
     share: usize,
     datatype: Value,
 ) -> Result<(Option<Buffer>, Buffer)> {
+    let datatype = operand_type(comm, datatype);
     if let Some(send) = send.items_unless_in_place(whole, datatype)? {
         let result = recv.items(share, datatype)?;
         if let send @ Some(_) = distinct(comm, Some(send), Some(&result))? {
@@ -48,10 +63,16 @@ pub fn reduce(
             is_root: true,
             is_member: true,
         } => operands(comm, send, recv, count, count, datatype)?,
-        Role { is_root: true, .. } => (Some(Buffer::empty()), recv.items(count, datatype)?),
+        Role { is_root: true, .. } => (
+            Some(Buffer::empty()),
+            recv.items(count, operand_type(comm, datatype))?,
+        ),
         Role {
             is_member: true, ..
-        } => (Some(send.items(count, datatype)?), Buffer::empty()),
+        } => (
+            Some(send.items(count, operand_type(comm, datatype))?),
+            Buffer::empty(),
+        ),
         _ => (Some(Buffer::empty()), Buffer::empty()),
     };
     form.run(

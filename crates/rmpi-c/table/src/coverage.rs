@@ -10,7 +10,7 @@ const INTRODUCTION: &str = "\
 
 A missing call is still exported, so that programs load, and returns
 `MPI_ERR_UNSUPPORTED_OPERATION`. A call's large-count (`_c`) and `PMPI_` forms exist whenever it
-does, and are not counted apart. `make coverage` generates this page from the sources.
+does, and are not counted apart. `make docs` generates this page from the sources.
 
 | Chapter | Present | Missing |
 |---|---:|---:|

@@ -84,8 +84,7 @@ impl<V: Copy + PartialOrd, I: Copy + PartialOrd, const GREATEST: bool> Combine<P
 #[inline]
 pub(super) fn kernel(op: BuiltinOp, element: Builtin) -> Option<Kernel> {
     match element {
-        // MPI defines only the bitwise ones for bytes, but programs written on Open MPI use all.
-        Builtin::Byte => integer::<u8, u8>(op),
+        Builtin::Byte => bitwise(op),
         Builtin::Char => integer::<c_char, u8>(op),
         Builtin::Bool => logical::<u8>(op),
         Builtin::Logical16 => logical::<u16>(op),

@@ -10,7 +10,7 @@ mod point_to_point;
 
 use std::mem::ManuallyDrop;
 
-use rmpi_datatype::{Buffer, Datatype};
+use rmpi_datatype::{Buffer, Builtin, Datatype};
 
 pub use collectives::*;
 pub use point_to_point::*;
@@ -18,8 +18,8 @@ pub use point_to_point::*;
 use super::{FromC, Out, Pointer, Value};
 use crate::failure::Result;
 use crate::handles::{Handle, Object, Ref};
-use crate::mpi;
 use crate::objects::{Communicator, Type};
+use crate::{Abi, mpi};
 
 /// A buffer, a count and a datatype.
 type Items = (Pointer, Value, Value);
@@ -71,6 +71,8 @@ unsafe fn bytes((buffer, count, datatype): Items, blocks: usize) -> Option<Manua
 #[inline(always)]
 unsafe fn elements((buffer, count, datatype): Items) -> Option<ManuallyDrop<Buffer>> {
     let (builtin, _) = object::<Type>(datatype)?.plain?;
+    // Open MPI's programs may mean bytes as numbers.
+    (Abi::ours() != Abi::OpenMpi || builtin != Builtin::Byte).then_some(())?;
     let count = u32::try_from(count.bits).ok()? as usize;
     let (base, datatype) = (plain_address(buffer, count)?, Datatype::builtin(builtin));
     // SAFETY: the program leaves these items to the operation.
