@@ -13,7 +13,7 @@ use crate::Status;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// MPI's error classes: `Truncate` is `MPI_ERR_TRUNCATE`, and so on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum ErrorClass {
     Access,
     Amode,
@@ -98,12 +98,7 @@ type Foreign = Box<dyn std::error::Error + Send + Sync>;
 impl Error {
     #[cold]
     pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details {
-            class,
-            message: message.into(),
-            status: None,
-            wrapped: None,
-        }))
+        Self::with_status(class, message.into(), None)
     }
 
     /// Any other error as one of ours, with its words. [`downcast_ref`](Self::downcast_ref) finds it again.
@@ -134,10 +129,16 @@ impl Error {
             "message truncated: rank {source} sent {sent} bytes with tag {tag}, but the receive \
              buffer holds {bytes}. Give it a larger buffer, or probe for the size first"
         );
+        Self::with_status(ErrorClass::Truncate, message, Some(status))
+    }
+
+    #[doc(hidden)]
+    #[cold]
+    pub fn with_status(class: ErrorClass, message: String, status: Option<Status>) -> Self {
         Self(Arc::new(Details {
-            class: ErrorClass::Truncate,
+            class,
             message,
-            status: Some(status),
+            status,
             wrapped: None,
         }))
     }

@@ -118,6 +118,7 @@ impl Datatype {
             signature,
             external32_size,
             depth,
+            twin: Default::default(),
         };
         Ok(Datatype(Kind::Derived(Arc::new(derived))))
     }

@@ -1,8 +1,10 @@
 //! The datatype handle and what can be asked of it.
 
+use std::any::Any;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::panic::AssertUnwindSafe;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::{DatatypeError, Result};
 use crate::plan::Plan;
@@ -28,6 +30,7 @@ pub(crate) struct Derived {
     pub signature: Signature,
     pub external32_size: usize,
     pub depth: usize,
+    pub twin: AssertUnwindSafe<OnceLock<Box<dyn Any + Send + Sync>>>,
 }
 
 /// How a derived type is made of others. Every constructor comes down to these four.
@@ -133,6 +136,18 @@ impl Datatype {
         match &self.0 {
             Kind::Builtin(_) => None,
             Kind::Derived(derived) => Some(&derived.layout),
+        }
+    }
+
+    /// What stands for a derived type in another library. `make` makes it once, and it is dropped
+    /// with the type.
+    #[doc(hidden)]
+    pub fn twin<T: Any + Send + Sync>(&self, make: impl FnOnce() -> T) -> Option<&T> {
+        match &self.0 {
+            Kind::Builtin(_) => None,
+            Kind::Derived(derived) => {
+                (derived.twin.get_or_init(|| Box::new(make()))).downcast_ref()
+            }
         }
     }
 

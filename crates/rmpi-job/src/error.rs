@@ -36,6 +36,11 @@ pub enum JobError {
     )]
     RankTaken(u32),
     #[error(
+        "this process has started MPI already, in another copy of rmpi. For Rust to share one with \
+         a C library or with other Rust libraries, enable the feature `c` of the crate rmpi"
+    )]
+    SecondEngine,
+    #[error(
         "this program was started by a PMIx launcher, but {0}. Install PMIx's library (libpmix2 on \
          Debian, pmix on RHEL), or start the program with rmpirun"
     )]

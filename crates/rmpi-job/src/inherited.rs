@@ -16,21 +16,23 @@ use crate::ancestry;
 ///
 /// Gives `None` if `fd` is not one: a rank's child inherits the variables but not the sockets.
 pub fn claim(fd: RawFd) -> Option<OwnedFd> {
-    if fd < 0 {
-        return None;
-    }
-    // SAFETY: the number is only passed to calls that report a closed descriptor as an error.
-    let borrowed = unsafe { BorrowedFd::borrow_raw(fd) };
-    let came_through_exec = !rustix::io::fcntl_getfd(borrowed)
-        .ok()?
-        .contains(FdFlags::CLOEXEC);
-    let kind = FileType::from_raw_mode(rustix::fs::fstat(borrowed).ok()?.st_mode);
-    if !came_through_exec || kind != FileType::Socket {
-        return None;
-    }
+    let (borrowed, _) = socket(fd).filter(|(_, flags)| !flags.contains(FdFlags::CLOEXEC))?;
     rustix::io::fcntl_setfd(borrowed, FdFlags::CLOEXEC).ok()?;
     // SAFETY: the launcher opened this socket for us, and close-on-exec now marks it as claimed.
     Some(unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Whether `fd` is a socket that this process has claimed, or opened itself.
+pub fn is_claimed(fd: RawFd) -> bool {
+    socket(fd).is_some_and(|(_, flags)| flags.contains(FdFlags::CLOEXEC))
+}
+
+fn socket(fd: RawFd) -> Option<(BorrowedFd<'static>, FdFlags)> {
+    // SAFETY: the number is only passed to calls that report a closed descriptor as an error.
+    let borrowed = (fd >= 0).then(|| unsafe { BorrowedFd::borrow_raw(fd) })?;
+    let flags = rustix::io::fcntl_getfd(borrowed).ok()?;
+    let kind = FileType::from_raw_mode(rustix::fs::fstat(borrowed).ok()?.st_mode);
+    (kind == FileType::Socket).then_some((borrowed, flags))
 }
 
 /// Whether an ancestor was given the socket `fd`, as we were told, and has claimed it.

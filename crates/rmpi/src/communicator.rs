@@ -83,8 +83,7 @@ impl Communicator {
 
     /// The name of the host that this process runs on.
     pub fn host_name(&self) -> String {
-        let job = self.runtime().job();
-        job.map_or_else(String::new, |job| job.host_name(job.rank()))
+        self.runtime().host_name()
     }
 
     /// The number of the host of `rank`. The job's hosts are numbered from 0.

@@ -186,7 +186,7 @@ impl Communicator {
 
     /// How many processes the launcher has slots for, those that run included.
     pub fn universe_size(&self) -> usize {
-        (self.runtime().job()).map_or(self.size(), |job| job.universe().size as usize)
+        self.runtime().universe_size()
     }
 
     /// Waits for a job to connect to the `port` of `root`. Other ranks may give none. Collective.

@@ -240,12 +240,8 @@ impl<B: Send + 'static, R> Drop for Request<B, R> {
             let Flight {
                 request, buffers, ..
             } = flight;
-            drop(world::runtime().spawn_served(async move {
-                let outcome = request.await;
-                // SAFETY: the operation has ended.
-                drop(unsafe { buffers.reclaim() });
-                outcome
-            }));
+            // SAFETY: by then the operation has ended.
+            request.leave(move || drop(unsafe { buffers.reclaim() }));
         }
     }
 }

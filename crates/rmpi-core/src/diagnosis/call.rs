@@ -51,6 +51,8 @@ static RESERVED: Reserved = Reserved {
 
 thread_local! {
     static LATEST: Cell<Call> = const { Cell::new(NO_CALL) };
+    /// The name, file and line of the latest [`Call::enter_at`]. In [`Site`] they would slow every call.
+    static LATEST_AT: Cell<Option<(&'static str, &'static str, u32)>> = const { Cell::new(None) };
 }
 
 /// Makes this thread's calls cheaper to note, and never timed.
@@ -85,6 +87,22 @@ impl Call {
             _timing: timing,
             _stays_on_its_thread: PhantomData,
         }
+    }
+
+    /// For Rust code outside this library, whose `Location` may be another compiler's. Gives a guard
+    /// only if dropping it matters.
+    pub fn enter_at(name: &'static str, file: &'static str, line: u32) -> Option<CallGuard> {
+        LATEST_AT.set(Some((name, file, line)));
+        Some(Self::enter(name, Site::C)).filter(|guard| guard._timing.is_some())
+    }
+
+    /// The file and the line, if Rust made the call.
+    pub(super) fn source(self) -> Option<(&'static str, u32)> {
+        if let Site::Rust(location) = self.site {
+            return Some((location.file(), location.line()));
+        }
+        let (name, file, line) = LATEST_AT.get()?;
+        std::ptr::eq(name, self.name).then_some((file, line))
     }
 }
 

@@ -64,14 +64,12 @@ pub fn report(job: &Job, finding: Finding) {
 
 /// The call that this thread is in.
 pub fn call_site() -> CallSite {
-    let Call { name, site } = Call::latest();
+    let call @ Call { name, .. } = Call::latest();
     CallSite {
         name: if name.is_empty() { "a call" } else { name }.into(),
-        place: match site {
-            Site::Rust(location) => {
-                Place::Source(format!("{}:{}", location.file(), location.line()))
-            }
-            Site::C => python::place()
+        place: match call.source() {
+            Some((file, line)) => Place::Source(format!("{file}:{line}")),
+            None => python::place()
                 .or_else(code_address::of_caller)
                 .unwrap_or(Place::Unknown),
         },

@@ -4,7 +4,7 @@ const SMALLEST_BUFFER: u64 = 64;
 const LARGEST_BUFFER: u64 = 1 << 30;
 
 /// `None` leaves a choice to the library.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Hints {
     buffer_bytes: Option<u64>,
     stripe_bytes: Option<u64>,

@@ -103,6 +103,16 @@ impl Runtime {
         self.directory.map(|it| it.job)
     }
 
+    /// Empty in a simulation.
+    pub fn host_name(&self) -> String {
+        (self.job()).map_or_else(String::new, |job| job.host_name(job.rank()))
+    }
+
+    /// How many ranks there is room for.
+    pub fn universe_size(&self) -> usize {
+        (self.job()).map_or(self.size(), |job| job.universe().size as usize)
+    }
+
     pub(crate) fn directory(&self) -> Option<&'static Directory> {
         self.directory
     }

@@ -126,6 +126,22 @@ impl Request {
         }
     }
 
+    /// A request that ends with this one, once `next` has been told whether it succeeded.
+    pub fn then(self, next: impl FnOnce(bool) + Send + 'static) -> Request {
+        self.runtime.spawn(self.followed_by(next))
+    }
+
+    /// Leaves it to end by itself, even while the program computes, and then calls `next`.
+    pub fn leave(self, next: impl FnOnce() + Send + 'static) {
+        drop(self.runtime.spawn_served(self.followed_by(|_| next())));
+    }
+
+    async fn followed_by(self, next: impl FnOnce(bool)) -> Result<Status> {
+        let outcome = self.await;
+        next(outcome.is_ok());
+        outcome
+    }
+
     /// Takes the outcome if there is one yet. Makes no progress.
     #[inline(always)]
     pub fn take(&mut self) -> Option<Result<Status>> {

@@ -152,6 +152,7 @@ struct Connection {
 /// `None` if this process is meant to be a job of one.
 fn find_launcher() -> Result<Option<Launcher>> {
     let (fd, size) = (variable("PMI_FD"), variable::<u32>("PMI_SIZE"));
+    let is_second = fd.is_some_and(inherited::is_claimed);
     // The daemon closes a rank's first sockets when an earlier program of it has asked for new ones.
     let socket = fd.and_then(inherited::claim);
     if let Some(pmi) = socket.filter(|socket| !inherited::is_hung_up(socket.as_fd())) {
@@ -168,6 +169,7 @@ fn find_launcher() -> Result<Option<Launcher>> {
     }
     match reconnect::ask() {
         Some((Answer::Alone, _)) => return Ok(None),
+        Some((Answer::Taken { .. }, _)) if is_second => return Err(JobError::SecondEngine),
         Some((Answer::Taken { rank }, _)) => return Err(JobError::RankTaken(rank)),
         Some((Answer::Rank { rank, size }, sockets)) => {
             let Ok([pmi, control]) = <[OwnedFd; 2]>::try_from(sockets) else {
@@ -195,6 +197,7 @@ fn find_launcher() -> Result<Option<Launcher>> {
     }
     let how = match fd {
         Some(fd) if inherited::is_claimed_by_ancestor(fd) => return Ok(None),
+        Some(_) if is_second && size > Some(1) => return Err(JobError::SecondEngine),
         Some(fd) => format!("file descriptor {fd} is closed"),
         None => refuse_other_launchers().map(|()| "PMI_FD is not set".into())?,
     };

@@ -167,8 +167,12 @@ impl<B> Plan<B> {
                 let Some(stand_in) = stand_in else {
                     return Ok((request, None));
                 };
-                let whole = async move { request.await.inspect(|_| stand_in.write_back()) };
-                (comm.runtime().spawn(whole), None)
+                let write_back = move |has_succeeded| {
+                    if has_succeeded {
+                        stand_in.write_back();
+                    }
+                };
+                (request.then(write_back), None)
             }
         })
     }
