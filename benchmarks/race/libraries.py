@@ -6,7 +6,7 @@ import os
 import statistics
 import subprocess
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -129,16 +129,20 @@ def choose_with_mpich_abi(
     return chosen
 
 
-def launch_binary(library: Library, folder: Path) -> list[str]:
-    """How to start a binary that asks for libmpi.so.12, which Debian's MPICH names otherwise."""
-    if library.name != "mpich":
-        return library.launch
-    found = Path(run(["gcc", "-print-file-name=libmpich.so.12"]).strip())
-    (folder / "libmpi.so.12").symlink_to(found.resolve(strict=True))
-    return [
-        *library.launch,
-        *["env", f"LD_PRELOAD={folder}/libmpi.so.12", f"LD_LIBRARY_PATH={folder}"],
-    ]
+def launch_binary(library: Library, folder: Path, preloaded: Sequence[Path] = ()) -> list[str]:
+    """How to start a binary of this library's ABI on it, whichever library the binary would find."""
+    loaded, settings = list(preloaded), []
+    if library.name == "mpich":
+        # Binaries ask for libmpi.so.12, which Debian names otherwise.
+        found = Path(run(["gcc", "-print-file-name=libmpich.so.12"]).strip())
+        (folder / "libmpi.so.12").symlink_to(found.resolve(strict=True))
+        loaded.append(folder / "libmpi.so.12")
+        settings.append(f"LD_LIBRARY_PATH={folder}")
+    elif library.name == "intel":
+        loaded.append(INTEL / "lib/libmpi.so.12")
+    elif library.name.startswith("ompi5"):
+        loaded.append(OMPI5 / "lib/libmpi.so.40")
+    return [*library.launch, "env", f"LD_PRELOAD={':'.join(map(str, loaded))}", *settings]
 
 
 def install_checkout() -> Path:

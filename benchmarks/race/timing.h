@@ -16,6 +16,9 @@
 enum { ROUNDS = 12, PASSES = 64, PROBES = 3, SPINS_BEFORE_YIELD = 20000 };
 #define ROUND_SECONDS 0.004
 #define FAR_SECONDS 100e-9 /* for one pass; cores that share a cache take under half of this */
+#ifndef COUNTER_BESIDE
+#define COUNTER_BESIDE "/proc/self/exe"
+#endif
 
 static int rank, ranks;
 static atomic_long *counter;
@@ -35,7 +38,7 @@ static void start_timing(void) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank);
   MPI_Comm_size(MPI_COMM_WORLD, &ranks);
   if (ranks != 2 || !ranks_share_a_kernel()) return;
-  if (readlink("/proc/self/exe", path, sizeof path - sizeof ".counter") > 0) strcat(path, ".counter");
+  if (readlink(COUNTER_BESIDE, path, sizeof path - sizeof ".counter") > 0) strcat(path, ".counter");
   int file = open(path, O_RDWR | O_CREAT, 0600);
   if (ftruncate(file, 4096) || (counter = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0)) == MAP_FAILED) {
     perror(path);

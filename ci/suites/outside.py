@@ -62,6 +62,12 @@ def python_with(*requirements: str, home: Path = CACHE / "python") -> Path:
     return home / "bin"
 
 
+def debian_with(*packages: str) -> None:
+    if attempt(["dpkg", "-s", *packages]).returncode:
+        apt = ["apt-get", "-qq", "install", "-y", "--no-install-recommends"]
+        run(["env", "DEBIAN_FRONTEND=noninteractive", *apt, *packages])
+
+
 def conda_with(home: Path, *packages: str) -> Path:
     """An environment that has these packages of conda-forge."""
     if not home.is_dir():
