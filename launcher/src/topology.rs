@@ -1,12 +1,10 @@
 //! The CPUs that a host lets us use, and how they group into cores, caches, NUMA nodes and sockets.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
+pub use rmpi_job::machine::parse_list;
+use rmpi_job::machine::{Machine, Part};
 use serde::{Deserialize, Serialize};
-
-/// No CPU list may name a higher number.
-const CPU_LIMIT: u32 = 65_535;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -63,7 +61,7 @@ impl Hardware {
         let quota = std::thread::available_parallelism()
             .ok()
             .map(|it| it.get() as u32);
-        let quota = quota.filter(|&it| (it as usize) < cpus.len());
+        let quota = quota.filter(|&it| (it as usize) < cpus.len() && !Machine::is_made_up());
         Ok(Hardware { cpus, quota })
     }
 
@@ -73,53 +71,22 @@ impl Hardware {
     }
 }
 
-/// What sysfs does not say counts as shared,
-/// except that each CPU is then its own core.
+/// What sysfs does not say counts as shared.
 fn allowed_cpus() -> std::io::Result<Vec<Cpu>> {
-    let nodes = numa_nodes();
-    let describe = |id: u32| {
-        let first =
-            |file: &str| Some(read_list(&format!("/sys/devices/system/cpu/cpu{id}/{file}"))?[0]);
+    let machine = Machine::here()?;
+    let describe = |&id: &u32| {
+        let part = |part| machine.part_of(part, id).unwrap_or(0);
         Cpu {
-            socket: first("topology/physical_package_id").unwrap_or(0),
-            numa: nodes.get(&id).copied().unwrap_or(0),
-            cache: first("cache/index3/shared_cpu_list").unwrap_or(0),
-            core: first("topology/thread_siblings_list").unwrap_or(id),
+            socket: part(Part::Package),
+            numa: part(Part::Numa),
+            cache: part(Part::Cache(3)),
+            core: part(Part::Core),
             id,
         }
     };
-    let allowed = rustix::thread::sched_getaffinity(None)?;
-    let ids = (0..rustix::thread::CpuSet::MAX_CPU).filter(|&id| allowed.is_set(id));
-    let mut cpus: Vec<Cpu> = ids.map(|id| describe(id as u32)).collect();
+    let mut cpus: Vec<Cpu> = machine.allowed().iter().map(describe).collect();
     cpus.sort();
     Ok(cpus)
-}
-
-fn numa_nodes() -> HashMap<u32, u32> {
-    let nodes = read_list("/sys/devices/system/node/online").unwrap_or_default();
-    let cpus_of = |node| {
-        let cpus = read_list(&format!("/sys/devices/system/node/node{node}/cpulist"));
-        cpus.into_iter().flatten().map(move |cpu| (cpu, node))
-    };
-    nodes.into_iter().flat_map(cpus_of).collect()
-}
-
-fn read_list(path: &str) -> Option<Vec<u32>> {
-    parse_list(&std::fs::read_to_string(path).ok()?)
-}
-
-/// Parses `0-3,8` into at least one number.
-pub fn parse_list(text: &str) -> Option<Vec<u32>> {
-    let mut numbers = Vec::new();
-    for range in text.split(',') {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        let (first, last): (u32, u32) = (first.trim().parse().ok()?, last.trim().parse().ok()?);
-        if first > last || last > CPU_LIMIT || numbers.len() > CPU_LIMIT as usize {
-            return None;
-        }
-        numbers.extend(first..=last);
-    }
-    Some(numbers)
 }
 
 /// Writes ascending numbers as `0-3,8`.

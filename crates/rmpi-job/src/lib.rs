@@ -1,4 +1,4 @@
-//! What a rank knows about its job: its place in it, the settings, and the way to the launcher.
+//! What a rank knows about its job: its place in it and on its host, the settings, and the way to the launcher.
 //!
 //! The launcher and the ranks both link this crate, so it holds the formats they share. It knows
 //! nothing of MPI's semantics or of any transport, and only libpmix starts a thread here.
@@ -12,6 +12,7 @@ pub mod dynamic;
 mod error;
 mod inherited;
 mod job;
+pub mod machine;
 mod mutex;
 pub mod passing;
 pub mod pmi;

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use rmpi_job::RankMessage;
+use rmpi_job::machine::{CPUS_VARIABLE, Machine};
 use rustix::process::{Pid, Rlimit};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{self, OptionalActions};
@@ -18,6 +19,7 @@ use super::rank::{Ports, Rank};
 use super::uplink::Uplink;
 use crate::protocol::{JobPlan, Program, RankPlan, Report};
 use crate::sys;
+use crate::topology::format_list;
 
 /// The job's status, and the reason.
 pub type Refusal = (u8, String);
@@ -126,7 +128,11 @@ impl Spawner {
             .stdout(their_stdout)
             .stderr(their_stderr);
         let mut cpus = CpuSet::new();
-        plan.cpus.iter().for_each(|&cpu| cpus.set(cpu as usize));
+        if Machine::is_made_up() && !plan.cpus.is_empty() {
+            command.env(CPUS_VARIABLE, format_list(&plan.cpus));
+        } else {
+            plan.cpus.iter().for_each(|&cpu| cpus.set(cpu as usize));
+        }
         let setup = sys::RankSetup {
             cpus,
             open_files: self.open_files,

@@ -7,8 +7,11 @@ use super::{Comm, Hints, OutRequest, buffered};
 use crate::boundary::{Out, OutText, Value};
 use crate::failure::{Result, refuse};
 use crate::handles::{Kind, Ref};
+use crate::locality::{self, Resource};
 use crate::objects::{Communicator, Errhandler, Group, Info, Request};
-use crate::{locality, mpi, process};
+use crate::{mpi, process};
+
+const RESOURCE_KEY: &str = "mpi_hw_resource_type";
 
 /// The hints that a communicator keeps. They promise things that rmpi does not need to know.
 const ASSERTIONS: [&str; 5] = [
@@ -174,44 +177,30 @@ pub fn comm_split_type(
 ) -> Result {
     let hint = |key| info.and_then(|info| info.get(key));
     let runtime = comm.runtime();
-    let host = runtime.host_of(runtime.me());
-    let by_host = Some(comm.host_color());
-    if let Some(part) = locality::part_of_host(split_type) {
-        let making = async {
-            match comm.split(by_host, key).await? {
-                Some(host) => host.split(Some(part), key).await,
-                None => Ok(None),
-            }
-        };
-        return derive(comm, making, &newcomm);
-    }
-    let color = if locality::HOSTS.iter().any(|kind| kind.is(split_type)) {
-        by_host
-    } else if mpi::OMPI_COMM_TYPE_CLUSTER.is(split_type) {
-        Some(0)
+    let named = |key| hint(key).and_then(|name| Resource::named(&name));
+    let color = if mpi::COMM_TYPE_SHARED.is(split_type) {
+        let narrower = named("shmem_topo").filter(|it| matches!(it, Resource::Part(_)));
+        (narrower.and_then(|it| it.color(&comm))).or_else(|| Resource::Host.color(&comm))
+    } else if let Some(resource) = Resource::of_open_mpi(split_type) {
+        resource.color_by_first_cpu(&comm)
     } else if mpi::COMM_TYPE_HW_GUIDED.is(split_type)
         || mpi::COMM_TYPE_RESOURCE_GUIDED.is(split_type)
     {
-        match (
-            hint("mpi_hw_resource_type").as_deref(),
-            hint("mpi_pset_name").as_deref(),
-        ) {
-            (Some("mpi_shared_memory"), _) => by_host,
+        match (named(RESOURCE_KEY), hint("mpi_pset_name").as_deref()) {
+            (Some(resource), _) => resource.color(&comm),
             (_, Some(WORLD_SET)) => Some(comm.color_of(|peer| peer.index() < runtime.size())),
             (_, Some(SELF_SET)) => Some(comm.color_of(|peer| peer == runtime.me())),
             _ => None,
         }
     } else if mpi::COMM_TYPE_HW_UNGUIDED.is(split_type) {
-        if let Some(info) = info {
-            info.set("mpi_hw_resource_type", "mpi_shared_memory");
-        }
-        // The result must be smaller than its parent.
-        by_host.filter(|_| {
-            comm.group()
-                .members()
-                .iter()
-                .any(|peer| runtime.host_of(peer) != host)
-        })
+        let making = async {
+            let found = locality::split_unguided(&comm, key).await?;
+            if let (Some(info), Some((_, name))) = (info, &found) {
+                info.set(RESOURCE_KEY, name);
+            }
+            Ok(found.map(|(part, _)| part))
+        };
+        return derive(comm, making, &newcomm);
     } else if mpi::UNDEFINED.is(split_type) {
         None
     } else {

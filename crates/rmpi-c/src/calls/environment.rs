@@ -139,9 +139,8 @@ pub fn get_processor_name(name: OutText, resultlen: Out<usize>) -> Result {
     )
 }
 
-/// Shared memory is the one resource that `MPI_Comm_split_type` can split by.
 pub fn get_hw_resource_info(hw_info: Out<Ref<Info>>) -> Result {
-    hw_info.create(Info::of(&[("mpi_shared_memory", "true")]))
+    hw_info.create(Info::of(&crate::locality::restrictions()))
 }
 
 fn seconds(time: Timespec) -> f64 {
