@@ -43,7 +43,7 @@ wheel tarball rpm deb:
 
 # Unlike `cargo publish`, this does not leave out unpublished crates by itself.
 crates:
-	$(CARGO) package --workspace $$(git grep -l '^publish = false' '*/Cargo.toml' ':!fuzz' | \
+	$(CARGO) package --workspace $$(git grep -l '^publish = false' '*/Cargo.toml' ':!fuzz' ':!examples' | \
 		xargs sed -sn '0,/^name = /s/^name = "\(.*\)"/--exclude \1/p')
 
 docs:

@@ -15,10 +15,12 @@ mod locality;
 mod mixing;
 mod objects;
 mod process;
+mod rust;
 mod stdio;
 
 pub use abi::{Abi, Constant, Face, Object};
 pub use mixing::refuse_mixed_abis;
+pub use rust::bridge;
 
 /// The constants of `table/constants.txt`, without their `MPI_`.
 pub mod mpi {

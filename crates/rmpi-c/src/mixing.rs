@@ -2,10 +2,9 @@
 //! them, which would then be given the other's handles.
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, OsString, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use rmpi_bridge::loaded_files;
 use rmpi_linkage::{Family, Library, Linkage};
 
 use crate::Abi;
@@ -64,31 +63,4 @@ fn abi_of(library: &Path) -> Option<Abi> {
             .ends_with("libmpi_abi.so.1")
             .then_some(Abi::Standard),
     }
-}
-
-/// The program, and then its libraries.
-fn loaded_files() -> Vec<PathBuf> {
-    unsafe extern "C" fn note(
-        file: *mut libc::dl_phdr_info,
-        _: usize,
-        names: *mut c_void,
-    ) -> c_int {
-        // SAFETY: the loader passes a record whose name is a C string, and the vector that it was given.
-        let (name, names) = unsafe {
-            (
-                CStr::from_ptr((*file).dlpi_name),
-                &mut *names.cast::<Vec<OsString>>(),
-            )
-        };
-        names.push(OsStr::from_bytes(name.to_bytes()).into());
-        0
-    }
-    let mut names: Vec<OsString> = Vec::new();
-    // SAFETY: `note` takes this vector, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut names).cast()) };
-    let path = |name: OsString| match name.is_empty() {
-        true => std::env::current_exe().unwrap_or_default(),
-        false => name.into(),
-    };
-    names.into_iter().map(path).collect()
 }

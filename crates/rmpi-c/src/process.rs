@@ -53,6 +53,7 @@ static LIFE: Mutex<Life> = Mutex::new(Life {
     world: None,
     sessions: 0,
     has_restarted: false,
+    has_rust: false,
 });
 
 /// Who needs the runtime.
@@ -67,6 +68,7 @@ struct Life {
     world: Option<ThreadLevel>,
     sessions: usize,
     has_restarted: bool,
+    has_rust: bool,
 }
 
 impl Life {
@@ -74,9 +76,9 @@ impl Life {
         self.world.is_none() && self.sessions == 0
     }
 
-    /// A session may be used by any one thread, whatever the world model has promised.
+    /// A session may be used by any one thread, and Rust by all, whatever the world model has promised.
     fn is_funneled(&self) -> bool {
-        self.world == Some(ThreadLevel::Funneled) && self.sessions == 0
+        self.world == Some(ThreadLevel::Funneled) && self.sessions == 0 && !self.has_rust
     }
 }
 
@@ -124,7 +126,7 @@ pub fn join(user: User, level: ThreadLevel) -> Result<&'static Runtime> {
         None => {
             let runtime = Runtime::start()?;
             crate::objects::Request::predefine(runtime);
-            runtime.on_successful_exit(end_after_sessions);
+            runtime.on_successful_exit(leave_at_exit);
             crate::calls::dynamic::meet_parent(runtime)?;
             runtime
         }
@@ -133,7 +135,7 @@ pub fn join(user: User, level: ThreadLevel) -> Result<&'static Runtime> {
                 "this process is a fork of a rank, and cannot use MPI: exec a program instead";
             return Err(Failure::new(mpi::ERR_OTHER, text));
         }
-        Some(ended) if !RUNNING.load(Ordering::Relaxed) => {
+        Some(ended) if !is_running() => {
             life.has_restarted = true;
             ended.restart()?
         }
@@ -173,6 +175,20 @@ pub fn leave(user: User) -> Result {
     Ok(())
 }
 
+/// Whether the runtime has started and not finalized.
+pub fn is_running() -> bool {
+    RUNNING.load(Ordering::Relaxed)
+}
+
+/// Notes that Rust code shares a communicator.
+pub fn admit_rust() -> Result {
+    let mut life = locked(&LIFE);
+    let runtime = started().filter(|_| is_running()).ok_or_else(not_running)?;
+    life.has_rust = true;
+    runtime.declare_funneled(false);
+    Ok(())
+}
+
 /// A child that exits normally runs its parent's exit handlers, which may finalize.
 pub fn is_forked_child() -> bool {
     started().is_some_and(Runtime::is_forked_child)
@@ -195,7 +211,7 @@ pub fn preset(variable: &str, value: &CStr) -> Result {
 pub fn abort(status: i32, reason: &str) -> ! {
     crate::stdio::prepare_for_abort(status);
     match started() {
-        Some(runtime) if RUNNING.load(Ordering::Relaxed) => runtime.abort(status, reason),
+        Some(runtime) if is_running() => runtime.abort(status, reason),
         _ => {
             eprintln!("rmpi: {reason}");
             std::process::exit(status)
@@ -203,7 +219,9 @@ pub fn abort(status: i32, reason: &str) -> ! {
     }
 }
 
-fn end_after_sessions() {
+/// Ends what a Rust program or mere sessions have left running.
+fn leave_at_exit() {
+    crate::rust::leave_at_exit();
     let Ok(life) = LIFE.try_lock() else { return };
     if life.is_idle()
         && let Some(Err(error)) = started().map(Runtime::finalize)

@@ -1,7 +1,6 @@
 //! How a call names a rank and a tag.
 
-use rmpi_core::{Rank, Tag};
-
+use crate::engine::{Rank, Tag};
 use crate::{Error, ErrorClass, Result, Status};
 
 /// Any rank, or any tag, in a [`Source`].

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use rmpi_core::{Channel, Comm, Runtime};
-
+use crate::engine::{Channel, Comm, Runtime};
 use crate::{Error, ErrorClass, Group, Result, Root, Similarity, address, world};
 
 /// A set of ranks whose messages are kept apart from all others.

@@ -4,11 +4,11 @@ use std::ffi::OsString;
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rmpi_core::dynamic::{self, Command};
-use rmpi_core::{Comm, Rank};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::engine::dynamic::{self, Command};
+use crate::engine::{Comm, Rank};
 use crate::{Communicator, Error, ErrorClass, Result, address, world};
 
 /// A program for [`Communicator::spawn_programs`] to start.

@@ -1,6 +1,6 @@
 //! Ordered sets of processes.
 
-use crate::{Result, Similarity, address, world};
+use crate::{Result, Similarity, address, engine, world};
 
 /// An ordered set of the job's processes, from which [`Communicator::create`] makes a communicator.
 /// Nothing here communicates.
@@ -14,7 +14,7 @@ use crate::{Result, Similarity, address, world};
 ///
 /// [`Communicator::create`]: crate::Communicator::create
 #[derive(Clone, Debug)]
-pub struct Group(pub(crate) rmpi_core::Group);
+pub struct Group(pub(crate) engine::Group);
 
 impl Group {
     /// The number of members.

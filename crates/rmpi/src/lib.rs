@@ -36,14 +36,17 @@
 //! | go on after losing a rank | [`Communicator::agree`], [`Communicator::shrink`] |
 //! | start more processes, or connect to another job | [`Communicator::spawn`], [`Port`] |
 //! | read and write other ranks' memory | [`window`] |
+//! | share a communicator with C, Fortran or Python | `Communicator::to_c` and `from_c`, with the feature `c` |
 //! | know what cannot go wrong | [`safety`] |
 //!
 //! This crate only converts arguments and tracks who owns a buffer. MPI's semantics are in
-//! `rmpi-core`, which the C interface shares.
+//! `rmpi-core`, which the C interface shares. With the feature `c`, the copy in the C library does the work.
 
 #![warn(missing_docs)]
 
 mod address;
+#[cfg(feature = "c")]
+mod c;
 mod collective;
 mod communicator;
 mod data;
@@ -68,7 +71,14 @@ mod topology;
 pub mod window;
 mod world;
 
+#[cfg(feature = "c")]
+use rmpi_bridge::client as engine;
+#[cfg(not(feature = "c"))]
+use rmpi_core as engine;
+
 pub use address::{Any, Destination, Root, Source};
+#[cfg(feature = "c")]
+pub use c::CommHandle;
 pub use collective::Ragged;
 pub use communicator::Communicator;
 pub use data::{

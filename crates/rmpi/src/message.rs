@@ -4,14 +4,16 @@
 use std::fmt;
 
 use crate::data::zeroed_vec;
-use crate::{Communicator, DataMut, Datatype, Error, ErrorClass, Request, Result, Source, Status};
+use crate::{
+    Communicator, DataMut, Datatype, Error, ErrorClass, Request, Result, Source, Status, engine,
+};
 
 /// A message that has been claimed, so that no other receive can take it (`MPI_Mprobe`).
 /// Dropping it makes it receivable again.
 #[must_use = "dropping a message gives up the claim to it"]
 pub struct Message<'c> {
     pub(crate) comm: &'c Communicator,
-    pub(crate) message: rmpi_core::Message,
+    pub(crate) message: engine::Message,
 }
 
 /// # Probing
@@ -83,7 +85,7 @@ impl Communicator {
         message.irecv(room)?.await
     }
 
-    fn wrap(&self, message: rmpi_core::Message) -> Message<'_> {
+    fn wrap(&self, message: engine::Message) -> Message<'_> {
         Message {
             comm: self,
             message,

@@ -1,9 +1,8 @@
 //! Sends and receives: blocking ones on borrowed data, and non-blocking ones on owned data.
 #![allow(unsafe_code)]
 
-use rmpi_core::Mode;
-
 use crate::data::zeroed;
+use crate::engine::Mode;
 use crate::{
     Communicator, Data, DataMut, Datatype, Destination, Error, ErrorClass, Request, Result, Source,
     Status,

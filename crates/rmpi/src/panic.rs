@@ -6,8 +6,9 @@ use std::panic::{self, UnwindSafe};
 use std::sync::Mutex;
 use std::thread;
 
-use rmpi_core::Runtime;
 use rmpi_job::locked;
+
+use crate::engine::Runtime;
 
 thread_local! {
     static CATCHING: Cell<bool> = const { Cell::new(false) };

@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 
 use crate::operation::Plan;
-use crate::{Communicator, Error, ErrorClass, Report, Request, Result, Status, world};
+use crate::{Communicator, Error, ErrorClass, Report, Request, Result, Status, engine, world};
 
 /// An operation that owns its buffers `B` and can be started again and again.
 ///
@@ -100,7 +100,7 @@ impl<B: Send + 'static, R: Report> Persistent<B, R> {
     }
 
     fn settle(&mut self, ending: Option<(B, Result<Status>)>) -> Result<R::With<&mut B>> {
-        let mut status = Status(rmpi_core::Status::EMPTY);
+        let mut status = Status(engine::Status::EMPTY);
         if let Some((buffers, outcome)) = ending {
             (self.idle, self.started) = (Some(buffers), None);
             status = outcome?;

@@ -10,10 +10,10 @@ use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::{Context, Poll, ready};
 
-use rmpi_core::{Channel, Turn};
 use rmpi_datatype::Buffer;
 
-use crate::{DataMut, Error, Result, Status, world};
+use crate::engine::{Channel, Turn};
+use crate::{DataMut, Error, Result, Status, engine, world};
 
 /// What an operation reports beside its buffers: a [`Status`] for a receive, and otherwise `()`.
 pub trait Report: 'static {
@@ -72,7 +72,7 @@ pub struct Request<B: Send + 'static, R = ()> {
 }
 
 struct Flight<B> {
-    request: rmpi_core::Request,
+    request: engine::Request,
     buffers: Lent<B>,
     receive: Option<Receive>,
 }
@@ -114,7 +114,7 @@ impl<B: Send + 'static, R> Request<B, R> {
     /// If `start` fails, it must have left nothing in flight.
     pub(crate) fn launch(
         buffers: B,
-        start: impl FnOnce(&mut B) -> Result<rmpi_core::Request>,
+        start: impl FnOnce(&mut B) -> Result<engine::Request>,
     ) -> Result<Self> {
         Self::try_launch(buffers, |buffers| Ok((start(buffers)?, None))).map_err(|(_, error)| error)
     }
@@ -124,7 +124,7 @@ impl<B: Send + 'static, R> Request<B, R> {
         channel: &Channel,
         turn: Turn,
         data: B,
-        start: impl FnOnce(&Buffer) -> Result<rmpi_core::Request>,
+        start: impl FnOnce(&Buffer) -> Result<engine::Request>,
     ) -> Result<Self>
     where
         B: DataMut,
@@ -147,7 +147,7 @@ impl<B: Send + 'static, R> Request<B, R> {
     /// The general form of [`launch`](Self::launch), which returns the buffers if `start` fails.
     pub(crate) fn try_launch(
         buffers: B,
-        start: impl FnOnce(&mut B) -> Result<(rmpi_core::Request, Option<Receive>)>,
+        start: impl FnOnce(&mut B) -> Result<(engine::Request, Option<Receive>)>,
     ) -> Result<Self, (B, Error)> {
         let mut buffers = Lent(NonNull::from(Box::leak(Box::new(buffers))));
         // SAFETY: nothing else has the pointer yet.
@@ -171,7 +171,7 @@ impl<B: Send + 'static, R> Request<B, R> {
     }
 
     /// The core's request, until the buffers have been handed back.
-    pub(crate) fn core(&self) -> Option<&rmpi_core::Request> {
+    pub(crate) fn core(&self) -> Option<&engine::Request> {
         self.flight.as_ref().map(|flight| &flight.request)
     }
 
@@ -248,7 +248,7 @@ impl<B: Send + 'static, R> Drop for Request<B, R> {
 
 impl<B: Send + 'static, R> fmt::Debug for Request<B, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let done = self.core().is_none_or(rmpi_core::Request::is_done);
+        let done = self.core().is_none_or(engine::Request::is_done);
         f.debug_struct("Request").field("done", &done).finish()
     }
 }

@@ -4,9 +4,8 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Poll, Waker};
 
-use rmpi_core::{Completion, State};
-
-use crate::{Pending, Persistent, Report, Request, Result, world};
+use crate::engine::{Completion, State};
+use crate::{Pending, Persistent, Report, Request, Result, engine, world};
 
 /// An operation in flight: a [`Request`], a [`Pending`], or a started `&mut` [`Persistent`].
 pub trait Wait {
@@ -208,7 +207,7 @@ impl<B: Send + 'static, R: Report> Wait for Request<B, R> {
     type Output = R::With<B>;
 
     fn is_done(&self) -> bool {
-        self.core().is_none_or(rmpi_core::Request::is_done)
+        self.core().is_none_or(engine::Request::is_done)
     }
 
     fn wait(self) -> Result<Self::Output> {
@@ -224,7 +223,7 @@ impl<B, R: Report> Wait for Pending<'_, B, R> {
     type Output = R::With<B>;
 
     fn is_done(&self) -> bool {
-        self.with_core(rmpi_core::Request::is_done)
+        self.with_core(engine::Request::is_done)
     }
 
     fn wait(self) -> Result<Self::Output> {

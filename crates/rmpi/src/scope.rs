@@ -11,7 +11,8 @@ use std::mem::MaybeUninit;
 
 use crate::kept::Kept;
 use crate::{
-    Communicator, Data, DataMut, Destination, Error, Report, Result, Source, Status, panic, world,
+    Communicator, Data, DataMut, Destination, Error, Report, Result, Source, Status, engine, panic,
+    world,
 };
 
 /// A stretch of code within which operations may use borrowed buffers. See
@@ -55,7 +56,7 @@ unsafe impl<S: Borrowed, R: Borrowed> Borrowed for (S, R) {}
 
 #[derive(Default)]
 struct Slots {
-    requests: Vec<Option<rmpi_core::Request>>,
+    requests: Vec<Option<engine::Request>>,
     vacant: Vec<usize>,
 }
 
@@ -147,7 +148,7 @@ impl Drop for EndJobIfInFlight<'_> {
 
 impl Slots {
     #[inline]
-    fn insert(&mut self, request: rmpi_core::Request) -> usize {
+    fn insert(&mut self, request: engine::Request) -> usize {
         if let Some(index) = self.vacant.pop() {
             self.requests[index] = Some(request);
             return index;
@@ -162,7 +163,7 @@ impl Slots {
         }
         let mut first_error = None;
         for index in 0..self.requests.len() {
-            if let Some(Err(error)) = self.requests[index].take().map(rmpi_core::Request::wait)
+            if let Some(Err(error)) = self.requests[index].take().map(engine::Request::wait)
                 && first_error.is_none()
             {
                 first_error = Some(error);
@@ -175,7 +176,7 @@ impl Slots {
     }
 
     fn cancel_all(&self) {
-        (self.requests.iter().flatten()).for_each(rmpi_core::Request::cancel);
+        (self.requests.iter().flatten()).for_each(engine::Request::cancel);
     }
 }
 
@@ -195,7 +196,7 @@ impl<'scope> Scope<'scope, '_> {
         self.adopt(data, |data| {
             // SAFETY: a send only reads, and the scope ends it within the borrow.
             let buffer = unsafe { D::buffer(data) };
-            (self.comm.channel()).isend(&buffer, rank, tag, rmpi_core::Mode::Standard)
+            (self.comm.channel()).isend(&buffer, rank, tag, engine::Mode::Standard)
         })
     }
 
@@ -258,7 +259,7 @@ impl<'scope> Scope<'scope, '_> {
     pub(crate) fn adopt<B: Borrowed + 'scope, R>(
         &'scope self,
         buffers: B,
-        start: impl FnOnce(&mut B) -> Result<rmpi_core::Request>,
+        start: impl FnOnce(&mut B) -> Result<engine::Request>,
     ) -> Result<Pending<'scope, B, R>> {
         let mut buffers = MaybeUninit::new(buffers);
         // SAFETY: it was just initialised.
@@ -273,7 +274,7 @@ impl<'scope> Scope<'scope, '_> {
 }
 
 impl<B, R> Pending<'_, B, R> {
-    pub(crate) fn with_core<T>(&self, look: impl FnOnce(&rmpi_core::Request) -> T) -> T {
+    pub(crate) fn with_core<T>(&self, look: impl FnOnce(&engine::Request) -> T) -> T {
         let slots = self.slots.borrow();
         look((slots.requests[self.index].as_ref()).expect("only its handle empties a slot"))
     }
@@ -285,7 +286,7 @@ impl<B, R> Pending<'_, B, R> {
 
     /// Asks to cancel a receive, as [`Request::cancel`](crate::Request::cancel) does.
     pub fn cancel(&self) {
-        self.with_core(rmpi_core::Request::cancel);
+        self.with_core(engine::Request::cancel);
     }
 }
 
@@ -311,7 +312,7 @@ impl<B, R: Report> Pending<'_, B, R> {
 
 impl<B, R> fmt::Debug for Pending<'_, B, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let done = self.with_core(rmpi_core::Request::is_done);
+        let done = self.with_core(engine::Request::is_done);
         f.debug_struct("Pending").field("done", &done).finish()
     }
 }

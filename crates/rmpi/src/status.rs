@@ -1,10 +1,10 @@
 //! What is known about a message.
 
-use crate::{Datatype, address};
+use crate::{Datatype, address, engine};
 
 /// The sender, tag and length of a message that was received or probed.
 #[derive(Clone, Copy, Debug)]
-pub struct Status(pub(crate) rmpi_core::Status);
+pub struct Status(pub(crate) engine::Status);
 
 impl Status {
     /// The rank that sent the message.

@@ -2,9 +2,8 @@
 
 use std::ops::Deref;
 
-use rmpi_core::{Comm, DistributedGraph, Rank};
-
-use crate::{Communicator, Result, address};
+use crate::engine::{Comm, DistributedGraph, Rank};
+use crate::{Communicator, Result, address, engine};
 
 /// A communicator whose ranks form a grid, in row-major order.
 ///
@@ -46,7 +45,7 @@ pub struct Edge {
 /// ```
 pub fn balanced_dimensions<const N: usize>(ranks: usize) -> Result<[usize; N]> {
     let mut dimensions = [0; N];
-    rmpi_core::balanced_dimensions(ranks, &mut dimensions)?;
+    engine::balanced_dimensions(ranks, &mut dimensions)?;
     Ok(dimensions)
 }
 
@@ -55,7 +54,7 @@ impl Communicator {
     /// Arranges the first ranks in a grid; those left over get `None`. Collective.
     #[track_caller]
     pub fn cartesian(&self, dimensions: &[usize], periodic: &[bool]) -> Result<Option<Cartesian>> {
-        let grid = rmpi_core::Cartesian::new(dimensions, periodic)?;
+        let grid = engine::Cartesian::new(dimensions, periodic)?;
         let comm = self.construct("cartesian", self.core().with_cartesian(grid, false))?;
         comm.map(Cartesian::new).transpose()
     }
@@ -76,7 +75,7 @@ impl Communicator {
     #[track_caller]
     pub fn graph_from_edges(&self, edges: &[Edge]) -> Result<Graph> {
         let to_core = |edge: &Edge| {
-            Ok(rmpi_core::Edge {
+            Ok(engine::Edge {
                 source: address::rank(edge.source)?,
                 destination: address::rank(edge.destination)?,
                 weight: 1,
@@ -96,7 +95,7 @@ impl Cartesian {
         })
     }
 
-    fn grid(&self) -> &rmpi_core::Cartesian {
+    fn grid(&self) -> &engine::Cartesian {
         self.core().cartesian().expect("it was made with a grid")
     }
 

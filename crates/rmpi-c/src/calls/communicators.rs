@@ -140,6 +140,7 @@ pub fn comm_idup_with_info(
     // The copy takes the parent's state as it is now, and the core's part when that is ready.
     // Programs such as mpi4py set its error handler without waiting for that.
     let mut copy = comm.child(rmpi_core::Comm::clone(&comm));
+    copy.is_from_idup = true;
     copy.attributes = comm.attributes.copy(comm.handle())?;
     keep_assertions(&copy.hints, info);
     newcomm.create(copy)?;
@@ -315,10 +316,15 @@ pub fn comm_free(place: Out<Comm>) -> Result {
             "MPI_COMM_WORLD and MPI_COMM_SELF cannot be freed"
         );
     }
+    prepare_to_free(comm)?;
+    place.free()
+}
+
+pub(crate) fn prepare_to_free(comm: Comm) -> Result {
     comm.attributes.clear(comm.handle())?;
     buffered::flush(&comm.buffer)?;
     super::dynamic::note_freed(comm.handle());
-    place.free()
+    Ok(())
 }
 
 pub fn mpix_comm_test_threadcomm(_comm: Comm, flag: Out<bool>) -> Result {

@@ -36,9 +36,12 @@ pub(super) fn note_freed(comm: Handle) {
     locked(&PARENT).take_if(|parent| *parent == comm);
 }
 
+pub(crate) fn known_parent() -> Option<Handle> {
+    *locked(&PARENT)
+}
+
 pub fn comm_get_parent(parent: Out<Comm>) -> Result {
-    let known = *locked(&PARENT);
-    known.map_or_else(|| parent.set_null(), |handle| parent.set_handle(handle))
+    known_parent().map_or_else(|| parent.set_null(), |handle| parent.set_handle(handle))
 }
 
 pub fn comm_disconnect(place: Out<Comm>) -> Result {

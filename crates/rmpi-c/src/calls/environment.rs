@@ -26,7 +26,7 @@ pub fn init_thread(
     provided.map_or(Ok(()), |provided| provided.set(required.constant()))
 }
 
-fn start_world(level: ThreadLevel) -> Result {
+pub(crate) fn start_world(level: ThreadLevel) -> Result {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if STARTED.swap(true, Ordering::Relaxed) {
         return Err(Failure::new(

@@ -17,6 +17,7 @@ pub struct Communicator {
     pub core: Comm,
     /// What `MPI_Comm_idup` made. Until then `core`, the parent's, answers questions about ranks.
     pub duplicated: OnceLock<Comm>,
+    pub is_from_idup: bool,
     pub name: Name,
     pub hints: Info,
     pub buffer: BufferSlot,
@@ -33,6 +34,7 @@ impl Communicator {
         Communicator {
             core,
             duplicated: OnceLock::new(),
+            is_from_idup: false,
             name: Name::default(),
             hints: Info::default(),
             buffer: BufferSlot::default(),
@@ -40,6 +42,11 @@ impl Communicator {
             attributes: Attributes::default(),
             errhandler: HandlerSlot::default(),
         }
+    }
+
+    /// Whether it still stands on its parent.
+    pub fn is_unfinished(&self) -> bool {
+        self.is_from_idup && self.duplicated.get().is_none()
     }
 
     /// One made from this, which inherits its error handler and its session.

@@ -27,7 +27,7 @@ pub fn exports(abi: Abi) -> String {
     out + "}\n"
 }
 
-/// What `rmpi-c` must know of the library, and what runs as it is loaded.
+/// What `rmpi-c` must know of the library, what Rust programs look for in it, and what runs as it is loaded.
 fn face(abi: Abi) -> String {
     let objects = constants::all().filter_map(|row| row.object().filter(|_| abi == Abi::OpenMpi));
     let objects: BTreeMap<usize, Object> = objects.map(|it| (it.index, it)).collect();
@@ -52,6 +52,8 @@ fn face(abi: Abi) -> String {
     out + &format!(
         "#[unsafe(no_mangle)]\n\
          static RMPI_FACE: rmpi_c::Face = rmpi_c::Face {{ abi: rmpi_c::Abi::{abi:?}, objects: &[{places}] }};\n\
+         #[unsafe(no_mangle)]\n\
+         extern \"C\" fn rmpi_bridge() -> *const c_void {{ std::ptr::from_ref(rmpi_c::bridge()).cast() }}\n\
          #[used]\n#[unsafe(link_section = \".init_array\")]\n\
          static ON_LOAD: extern \"C\" fn() = rmpi_c::refuse_mixed_abis;\n"
     )

@@ -29,12 +29,11 @@ use std::fmt;
 use std::io::SeekFrom;
 use std::path::Path;
 
-use rmpi_core::io::{self, Whence};
-
 pub use options::OpenOptions;
 pub use transfer::{Position, Transfer};
 pub use view::FileView;
 
+use crate::engine::io::{self, Whence};
 use crate::{Communicator, Result, world};
 
 /// An open file. Dropping it closes this rank's side without waiting for the others, and deletes

@@ -2,9 +2,8 @@
 
 use std::path::Path;
 
-use rmpi_core::io::{self, Hints, OpenMode};
-
 use super::File;
+use crate::engine::io::{self, Hints, OpenMode};
 use crate::{Communicator, Result};
 
 /// How to open a file. Every rank chooses the same. See [`File::options`].

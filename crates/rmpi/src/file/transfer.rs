@@ -3,10 +3,10 @@
 
 use std::marker::PhantomData;
 
-use rmpi_core::io::{self, FileAccess, Flow};
 use rmpi_datatype::Buffer;
 
 use super::File;
+use crate::engine::io::{self, FileAccess, Flow};
 use crate::{
     Borrowed, Data, DataMut, Datatype, Input, Output, Pending, Report, Request, Result, Scope,
     Status, world,

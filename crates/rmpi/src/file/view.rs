@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use rmpi_core::io::{Representation, View};
-
+use crate::engine::io::{Representation, View};
 use crate::{Datatype, Layout, LayoutError, Order, Result};
 
 /// The items of a file that a rank sees, which it then counts from zero as if there were no others.

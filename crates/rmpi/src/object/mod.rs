@@ -8,13 +8,13 @@ mod reading;
 mod signature;
 mod writing;
 
-use rmpi_core::Turn;
 use rmpi_job::codec;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use self::reading::Signed;
 use self::signature::Signature;
+use crate::engine::Turn;
 use crate::{
     Communicator, Destination, Error, ErrorClass, Message, Ragged, Request, Result, Root, Source,
     Status,

@@ -1,10 +1,10 @@
 //! The arguments of an operation other than its buffers, and how the two make work for the core.
 
-use rmpi_core::{Collective, Mode, Rank, Tag};
 use rmpi_datatype::{Buffer, Op};
 
 use super::{Side, StandIn};
 use crate::data::Placement;
+use crate::engine::{Collective, Mode, Rank, Tag};
 use crate::{Destination, Partition, Result, Root, Source};
 
 pub(super) enum Form {

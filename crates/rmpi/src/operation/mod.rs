@@ -9,18 +9,17 @@ mod side;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
-use rmpi_core::PersistentCollective;
-
 use form::{Form, Work};
 pub(crate) use prepare::Gather;
 pub use prepare::Prepare;
 pub(crate) use side::Side;
 use side::StandIn;
 
+use crate::engine::PersistentCollective;
 use crate::request::Receive;
 use crate::{
     Borrowed, Communicator, Data, DataMut, Datatype, Error, Pending, Persistent, Report, Request,
-    Result, Scope, Status,
+    Result, Scope, Status, engine,
 };
 
 /// A send, receive or collective with its buffers `B`, which has not begun.
@@ -141,7 +140,7 @@ impl<B> Plan<B> {
         &self,
         comm: &Communicator,
         buffers: &mut B,
-    ) -> Result<(rmpi_core::Request, Option<Receive>)> {
+    ) -> Result<(engine::Request, Option<Receive>)> {
         let channel = comm.channel();
         // SAFETY: the caller keeps the buffers for the operation.
         let (work, stand_in) = unsafe { self.work(comm, buffers) }?;
@@ -195,7 +194,7 @@ impl<B, R: Report> Operation<'_, B, R> {
     #[track_caller]
     pub fn run(mut self) -> Result<R::With<B>> {
         let _call = self.comm.enter(self.name);
-        let (channel, mut status) = (self.comm.channel(), rmpi_core::Status::EMPTY);
+        let (channel, mut status) = (self.comm.channel(), engine::Status::EMPTY);
         // SAFETY: each of these calls is done with the buffers when it returns.
         let (work, stand_in) = unsafe { self.plan.work(self.comm, &mut self.buffers) }?;
         match work {

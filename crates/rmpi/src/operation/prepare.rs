@@ -2,10 +2,9 @@
 
 use std::marker::PhantomData;
 
-use rmpi_core::Mode;
-
 use super::form::{Form, Parts};
 use super::{Input, Operation, Output, Plan, Sides, both_sides, no_sides, read_side, written_side};
+use crate::engine::Mode;
 use crate::{Communicator, Datatype, Destination, Partition, Root, Shape, Source, Status};
 
 /// Makes an [`Operation`] on the caller's own buffers. See [`Communicator::prepare`].

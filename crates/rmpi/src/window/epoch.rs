@@ -5,14 +5,14 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::slice;
 
-use rmpi_core::rma::{self, Update, WindowOp};
 use rmpi_datatype::{Buffer, BuiltinOp};
 
 use super::Target;
 use crate::data::{zeroed, zeroed_vec};
+use crate::engine::rma::{self, Update, WindowOp};
 use crate::kept::Kept;
 use crate::op::{Integer, Reduction};
-use crate::{Data, DataMut, Datatype, Error, ErrorClass, Request, Result, address};
+use crate::{Data, DataMut, Datatype, Error, ErrorClass, Request, Result, address, engine};
 
 /// A stretch of code within which a rank may access a [`Window`](super::Window).
 ///
@@ -331,7 +331,7 @@ impl<'scope, T: Datatype> Epoch<'scope, '_, T> {
         access: WindowOp<'_>,
         items: usize,
         target: Target<'_, T>,
-    ) -> Result<rmpi_core::Request> {
+    ) -> Result<engine::Request> {
         self.core
             .request(access, target.place(items, &T::layout())?)
     }

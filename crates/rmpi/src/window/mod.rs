@@ -50,14 +50,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use rmpi_core::rma::{self, Memory};
-use rmpi_core::{Collective, Comm, Rank};
 use rmpi_datatype::Buffer;
 
 pub use dynamic::Address;
 pub use epoch::Epoch;
 pub use target::Target;
 
+use crate::engine::rma::{self, Memory};
+use crate::engine::{Collective, Comm, Rank};
 use crate::{Communicator, Datatype, Error, ErrorClass, LayoutError, Result, world};
 
 /// An array of `T` on each rank of a communicator, which every rank can access in an [`Epoch`].

@@ -1,8 +1,7 @@
 //! Opening and closing each kind of epoch around a closure.
 
-use rmpi_core::rma::{self, LockKind, Locking};
-
 use super::{Epoch, Window};
+use crate::engine::rma::{self, LockKind, Locking};
 use crate::kept::Kept;
 use crate::{Datatype, Error, ErrorClass, Group, Result, address, panic, world};
 

@@ -1,8 +1,7 @@
 //! How a one-sided call names items on another rank.
 
-use rmpi_core::rma::Place;
-
 use super::Address;
+use crate::engine::rma::Place;
 use crate::{Datatype, Layout, LayoutError, Result, Shape, address};
 
 /// Items of a window. Calls take anything that converts into one.
