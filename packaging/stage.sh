@@ -28,9 +28,10 @@ stage() {
   else
     fail "$given is not a prefix of rmpi. Make one with: make $1 PREFIX=DIR"
   fi
-  chmod -R u=rwX,go=rX "$root"
   version=$(sed -n 's/^#define RMPI_VERSION "\(.*\)"/\1/p' "$prefix/include/mpi.h")
   arch=$(LC_ALL=C readelf -h "$prefix/bin/rmpirun" | sed -n '/Machine:/{s/.* //; y/-AX/_ax/; p}')
+  "$packaging/notices" "$arch-unknown-linux-gnu" >"$prefix/share/doc/rmpi/NOTICES"
+  chmod -R u=rwX,go=rX "$root"
 }
 
 stage_portable() {

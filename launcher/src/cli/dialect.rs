@@ -95,6 +95,10 @@ impl<'a> Translation<'a> {
         Ok(spellings::is_known(name))
     }
 
+    pub fn ignore_intel_tuning(&mut self) {
+        (self.notices).push("-tune has no effect: it tunes Intel MPI".into());
+    }
+
     fn segment(&mut self) -> &mut Segment {
         self.segments.last_mut().expect("there is always one")
     }
@@ -108,8 +112,7 @@ impl<'a> Translation<'a> {
         }
         // Nor need its `-tune` have a value.
         if flag.typed == "-tune" && flag.value.is_none() && is_flag_or_program(&next) {
-            self.notices
-                .push("-tune has no effect: it tunes Intel MPI".into());
+            self.ignore_intel_tuning();
             return Ok(());
         }
         match spellings::find(&format!("-{}", flag.name), &next.to_string_lossy()) {

@@ -92,9 +92,7 @@ impl CommandLine {
         }
         for path in &given.tune {
             match dialect {
-                Dialect::Intel => {
-                    (line.notices).push("-tune has no effect: it tunes Intel MPI".into())
-                }
+                Dialect::Intel => line.ignore_intel_tuning(),
                 _ => defaults::read_settings(path, &mut tuned)?,
             }
         }

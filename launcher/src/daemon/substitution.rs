@@ -6,7 +6,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rmpi_linkage::{Family, Library, Linkage};
+use rmpi_linkage::{FORTRAN, Family, Library, Linkage};
 
 use super::environment::Environment;
 
@@ -25,27 +25,33 @@ pub fn arrange(
     let mut auditors: Vec<_> = split_paths(&inherited)
         .filter(|path| !path.as_os_str().is_empty() && !path.ends_with(AUDITOR))
         .collect();
-    // A launcher that was installed alone, as by `cargo install`, has nothing to substitute.
-    let prefix = crate::prefix().filter(|prefix| !finds_our_library(program, prefix, environment));
-    let prefix = prefix.filter(|prefix| !keeps_mpi && prefix.join(AUDITOR).exists());
-    let unusable = prefix
-        .as_ref()
-        .is_some_and(|path| join_paths([path]).is_err());
-    match prefix.filter(|_| !unusable) {
-        Some(prefix) if runs_valgrind(command) => search_first(environment, &prefix.join("lib")),
-        prefix => auditors.extend(prefix.map(|prefix| prefix.join(AUDITOR))),
+    let prefix = crate::prefix().unwrap_or_default();
+    let auditor = match keeps_mpi || finds_our_library(program, &prefix, environment) {
+        true => Ok(None),
+        false => auditor_of(&prefix),
+    };
+    match &auditor {
+        Ok(Some(_)) if runs_valgrind(command) => search_first(environment, &prefix.join("lib")),
+        Ok(Some(auditor)) => auditors.push(auditor.clone()),
+        _ => {}
     }
     if let Some(list) = join_paths(auditors).ok().filter(|list| !list.is_empty()) {
         environment.insert(VARIABLE.into(), list);
     }
-    if unusable {
-        return Err(
+    auditor.map(drop)
+}
+
+/// A launcher that was installed alone, as by `cargo install`, has none.
+fn auditor_of(prefix: &Path) -> Result<Option<PathBuf>, String> {
+    let auditor = Some(prefix.join(AUDITOR)).filter(|it| it.is_absolute() && it.exists());
+    match join_paths(&auditor) {
+        Ok(_) => Ok(auditor),
+        Err(_) => Err(
             "programs built for another MPI keep their own library, because rmpi is installed \
-                    under a path with a colon; move it"
+             under a path with a colon; move it"
                 .into(),
-        );
+        ),
     }
-    Ok(())
 }
 
 /// Open MPI's own library speaks no PMI-1, and would make each process a job of one.
@@ -53,7 +59,7 @@ pub fn refuse_open_mpi(program: &Path, keeps_mpi: bool) -> Result<(), String> {
     let prefix = crate::prefix().unwrap_or_default();
     let (why, cure) = match keeps_mpi {
         true => ("--keep-mpi leaves it that library", "Leave that flag out"),
-        false if can_substitute(&prefix) => return Ok(()),
+        false if matches!(auditor_of(&prefix), Ok(Some(_))) => return Ok(()),
         false => (
             "this rmpirun has no library to give it instead",
             "Install rmpi with `make install`, under a path with no colon",
@@ -72,10 +78,6 @@ pub fn refuse_open_mpi(program: &Path, keeps_mpi: bool) -> Result<(), String> {
             library.display(),
         )),
     }
-}
-
-fn can_substitute(prefix: &Path) -> bool {
-    prefix.join(AUDITOR).exists() && join_paths([prefix]).is_ok()
 }
 
 /// Valgrind mistakes the auditor's C library for the program's, and then reports errors everywhere.
@@ -111,7 +113,7 @@ fn finds_our_library(program: &Path, prefix: &Path, environment: &Environment) -
     // Our Fortran library finds the C library beside itself.
     libraries
         .iter()
-        .any(|name| name == LIBRARY || name == "librmpi_fortran.so.1")
+        .any(|name| name == LIBRARY || name == FORTRAN)
         && folders.iter().any(|folder| folder.join(LIBRARY) == ours)
         && folders.into_iter().chain(users_path).all(holds_no_other)
 }

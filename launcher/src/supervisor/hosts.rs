@@ -12,7 +12,6 @@ use crate::protocol::Order;
 use crate::topology::Hardware;
 
 pub struct Hosts {
-    agent: Arc<Agent>,
     /// By host, as are the others.
     pub capacities: Vec<Capacity>,
     /// See [`Universe::host`](rmpi_job::dynamic::Universe::host).
@@ -27,9 +26,8 @@ pub struct Hosts {
 }
 
 impl Hosts {
-    pub fn new(agent: Arc<Agent>, count: usize) -> Hosts {
+    pub fn new(count: usize) -> Hosts {
         Hosts {
-            agent,
             capacities: vec![Capacity::default(); count],
             keys: HashMap::new(),
             machines: HashMap::new(),
@@ -73,12 +71,12 @@ impl Supervisor {
         let (request, target) = (&self.job.request, self.job.request.hosts[host].clone());
         // With threads running, this process can no longer fork a daemon.
         let agent = match target.is_local {
-            true => Arc::new(Agent::local()?),
-            false => self.hosts.agent.clone(),
+            true => Agent::local()?,
+            false => Agent::new(request)?,
         };
         let link = Link::open(
             host,
-            Route::Remote(agent, target),
+            Route::Remote(Arc::new(agent), target),
             &request.settings,
             self.events.clone(),
         );

@@ -68,7 +68,12 @@ pub fn serve(mut request: Request) -> Result<u8> {
 
 fn launch(request: Request, hosts: Vec<usize>, has_patron: bool) -> Result<u8> {
     let observers = observer::for_request(&request)?;
-    let agent = Arc::new(Agent::new(&request)?);
+    // A job on this machine alone needs no agent, so it may name one that is missing.
+    let is_remote = |&index: &usize| !request.hosts[index].is_local;
+    let agent = Arc::new(match hosts.iter().any(is_remote) {
+        true => Agent::new(&request)?,
+        false => Agent::local()?,
+    });
     let mut routes = Vec::new();
     for index in hosts {
         let host = &request.hosts[index];
@@ -90,7 +95,7 @@ fn launch(request: Request, hosts: Vec<usize>, has_patron: bool) -> Result<u8> {
         let patron = has_patron.then(|| Patron::listen(events.clone()));
         let supervisor = Supervisor {
             patron: patron.transpose()?,
-            ..Supervisor::new(request, agent, routes, observers, events)
+            ..Supervisor::new(request, routes, observers, events)
         };
         Ok(supervisor.supervise(queue).await)
     })
@@ -130,7 +135,6 @@ struct Supervisor {
 impl Supervisor {
     fn new(
         request: Request,
-        agent: Arc<Agent>,
         routes: Vec<(usize, Route)>,
         observers: Vec<Box<dyn Observer>>,
         events: Events,
@@ -153,7 +157,7 @@ impl Supervisor {
             hardware: vec![Hardware::default(); request.hosts.len()],
             open_links: links.len(),
             id: fastrand::u64(..),
-            hosts: hosts::Hosts::new(agent, request.hosts.len()),
+            hosts: hosts::Hosts::new(request.hosts.len()),
             patron: None,
             spawns: VecDeque::new(),
             has_told_of_crowding: false,

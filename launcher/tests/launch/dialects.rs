@@ -191,6 +191,39 @@ fn files_of_settings_are_read_and_the_line_overrules_them() {
 }
 
 #[test]
+fn another_user_s_mpiexec_conf_is_not_read() {
+    let scratch = Scratch::new();
+    scratch.write("mpiexec.conf", "-genv ONE 1");
+    let run = || {
+        let mut command = scratch.script("-n 1", "echo $ONE");
+        command.env("I_MPI_PERHOST", "1").run().succeeds()
+    };
+    assert_eq!(run().stdout, "1\n");
+    let other = rustix::process::geteuid().as_raw() + 1;
+    if let Err(error) = std::os::unix::fs::chown(scratch.path("mpiexec.conf"), Some(other), None) {
+        return eprintln!("skipped: cannot give a file to another user: {error}");
+    }
+    let ended = run();
+    assert_eq!(ended.stdout, "\n");
+    let notice = "ignoring mpiexec.conf, which is another user's";
+    assert!(ended.stderr.contains(notice), "{ended:?}");
+}
+
+#[test]
+fn a_scheduler_s_tool_is_needed_only_for_other_hosts() {
+    let scratch = Scratch::new();
+    for name in ["lsf", "pbs", "sge"] {
+        let run = |flags| {
+            let mut command = scratch.rmpirun(&format!("{flags} /bin/echo ran"));
+            (command.env_remove("OMPI_MCA_plm_rsh_agent")).env("PATH", scratch.path(""));
+            command.env("I_MPI_HYDRA_BOOTSTRAP", name).run()
+        };
+        assert_eq!(run("-n 1").succeeds().stdout, "ran\n");
+        run("-hosts far").fails(1, &format!("cannot find the tool of {name}"));
+    }
+}
+
+#[test]
 fn each_program_has_its_own_variables() {
     let show = "sh -c 'echo $PMI_RANK $A $B'";
     let own = [

@@ -11,6 +11,9 @@ use object::elf::{DT_NEEDED, DT_RPATH, DT_RUNPATH, FileHeader64};
 use object::read::elf::{Dyn, FileHeader};
 use object::{Endianness, ReadCache};
 
+/// The soname of our own Fortran bindings.
+pub const FORTRAN: &str = "librmpi_fortran.so.1";
+
 /// Libraries that share a binary interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {

@@ -92,8 +92,15 @@ fn refuse_alias<T>() -> Result<T> {
     )
 }
 
+/// Open MPI lets some erroneous calls pass, and its programs rely on that. So for them the job goes
+/// on where the error would have ended it.
+#[inline]
+pub(super) fn is_lenient(comm: Comm) -> bool {
+    Abi::ours() == Abi::OpenMpi && errhandler::is_fatal(Owner::of(comm))
+}
+
 /// `one`, which is `None` for `MPI_IN_PLACE`, if it is not `other`. Open MPI takes most such calls
-/// as in place, and its programs rely on that, so for them the job goes on where it would have ended.
+/// as in place.
 #[inline]
 pub(super) fn distinct(
     comm: Comm,
@@ -102,7 +109,7 @@ pub(super) fn distinct(
 ) -> Result<Option<Buffer>> {
     if !is_aliased(one.as_ref(), other) {
         Ok(one)
-    } else if Abi::ours() == Abi::OpenMpi && errhandler::is_fatal(Owner::of(comm)) {
+    } else if is_lenient(comm) {
         Ok(None)
     } else {
         refuse_alias()

@@ -5,24 +5,20 @@ use std::sync::OnceLock;
 use rmpi_core::{Collective, Rank};
 use rmpi_datatype::{Buffer, BuiltinOp};
 
-use super::collectives::{Role, distinct};
+use super::collectives::{Role, distinct, is_lenient};
 use super::{Comm, Form};
-use crate::boundary::{Address, Array, Function, Out, Owner, Value};
+use crate::boundary::{Address, Array, Function, Out, Value};
 use crate::failure::{Result, refuse};
 use crate::handles::{Handle, Ref};
-use crate::objects::{Operation, UserForm, UserOperation, errhandler};
-use crate::{Abi, mpi};
+use crate::mpi;
+use crate::objects::{Operation, UserForm, UserOperation};
 
 type Op = Ref<Operation>;
 
-/// The type of a reduction's buffers. Open MPI does arithmetic on `MPI_BYTE`, and its programs rely
-/// on that, so for them the job goes on where it would have ended.
+/// The type of a reduction's buffers. Open MPI does arithmetic on `MPI_BYTE`.
 #[inline]
 fn operand_type(comm: Comm, datatype: Value) -> Value {
-    let is_number = Abi::ours() == Abi::OpenMpi
-        && datatype.bits == Handle::of(mpi::BYTE).to_c()
-        && errhandler::is_fatal(Owner::of(comm));
-    match is_number {
+    match datatype.bits == Handle::of(mpi::BYTE).to_c() && is_lenient(comm) {
         true => Value::new(Handle::of(mpi::UINT8_T).to_c(), datatype.name),
         false => datatype,
     }
@@ -58,21 +54,16 @@ pub fn reduce(
     comm: Comm,
     form: Form,
 ) -> Result {
+    let operand = operand_type(comm, datatype);
     let (send, recv) = match Role::of(comm, root) {
         Role {
             is_root: true,
             is_member: true,
-        } => operands(comm, send, recv, count, count, datatype)?,
-        Role { is_root: true, .. } => (
-            Some(Buffer::empty()),
-            recv.items(count, operand_type(comm, datatype))?,
-        ),
+        } => operands(comm, send, recv, count, count, operand)?,
+        Role { is_root: true, .. } => (Some(Buffer::empty()), recv.items(count, operand)?),
         Role {
             is_member: true, ..
-        } => (
-            Some(send.items(count, operand_type(comm, datatype))?),
-            Buffer::empty(),
-        ),
+        } => (Some(send.items(count, operand)?), Buffer::empty()),
         _ => (Some(Buffer::empty()), Buffer::empty()),
     };
     form.run(

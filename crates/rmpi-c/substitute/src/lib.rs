@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rmpi_linkage::{Family, Library};
+use rmpi_linkage::{FORTRAN, Family, Library};
 
 /// The name is as the program gave it, not one of the search's candidates.
 const LA_SER_ORIG: c_uint = 1;
@@ -22,8 +22,6 @@ const LA_SER_ORIG: c_uint = 1;
 const LA_SER_DEFAULT: c_uint = 0x40;
 /// The loader has finished a change to its list of libraries.
 const LA_ACT_CONSISTENT: c_uint = 0;
-
-const FORTRAN: &str = "librmpi_fortran.so.1";
 
 /// Whether the libraries that the program starts with are still being loaded.
 static IS_STARTING: AtomicBool = AtomicBool::new(true);
@@ -43,15 +41,12 @@ fn replacement(wanted: &Path) -> Option<&'static str> {
     if wanted == Path::new(FORTRAN) {
         return Some(FORTRAN);
     }
-    // A path may lead to a name with a version.
-    let real = wanted
-        .parent()
-        .filter(|folder| !folder.as_os_str().is_empty());
-    let real = real.and_then(|_| wanted.canonicalize().ok());
+    // A path may lead to a name with a version. A bare name is not a file yet.
+    let real = || (wanted.iter().count() > 1).then(|| wanted.canonicalize().ok())?;
     let family = match Library::named(wanted)? {
         Library::C(family) => family,
         // Whoever asks for no version, as mpi4py does, finds out the ABI afterwards.
-        Library::Unversioned => match real.as_deref().and_then(Library::named) {
+        Library::Unversioned => match real().as_deref().and_then(Library::named) {
             Some(Library::C(family)) => family,
             _ => *LOADED.get().unwrap_or(&Family::Mpich),
         },
@@ -88,7 +83,7 @@ fn installed(file: &str) -> Option<*const c_char> {
 fn refuse_open_mpi(library: &Path) -> ! {
     let program = std::env::current_exe().unwrap_or_default();
     let message = format!(
-        "rmpirun: {} needs {}, and rmpi stands in for Open MPI 3 to 5 alone. Rebuild it with {}\n",
+        "rmpirun: {} needs {}, and rmpi stands in only for the libraries of Open MPI 4.1 and 5. Rebuild it with {}\n",
         program.display(),
         library.display(),
         prefix().unwrap_or_default().join("bin/mpicc").display(),

@@ -61,7 +61,8 @@ impl Turns {
         let mut result = None;
         let Err(panic) = catch_unwind(AssertUnwindSafe(|| -> std::convert::Infallible {
             self.await_turn(rank, self.state());
-            result = Some(body(runtime));
+            // Rust 1.89 takes an assignment before an endless loop for unused.
+            result.replace(body(runtime));
             self.state().schedule.retire(rank);
             loop {
                 // An idle turn pauses.
