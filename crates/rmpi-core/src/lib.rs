@@ -1,6 +1,7 @@
 //! MPI's semantics, once, on bytes and run-time datatypes. The Rust and C interfaces only convert
 //! arguments for it, and it reaches devices only through the transport contract.
 
+mod board;
 mod coll;
 mod comm;
 mod diagnosis;

@@ -5,11 +5,12 @@ use std::fs;
 use std::path::Path;
 
 /// Lowest first. A module may name only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 16] = [
     "threads",
     "ids",
     "types",
     "error",
+    "board",
     "engine",
     "diagnosis",
     "runtime",

@@ -76,6 +76,19 @@ impl<'a> Blocks<'a> {
         }
     }
 
+    /// The buffer that holds a block, and where it lies in that one's packed stream.
+    #[inline(always)]
+    pub fn locate(self, block: usize) -> (&'a Buffer, Range<usize>) {
+        match self {
+            Blocks::Cut(vector, cuts) => {
+                let item = vector.datatype().size();
+                (vector, cuts.start(block) * item..cuts.start(block + 1) * item)
+            }
+            Blocks::Listed(buffers) => (&buffers[block], 0..buffers[block].bytes()),
+            Blocks::Repeated(buffer) => (buffer, 0..buffer.bytes()),
+        }
+    }
+
     /// The packed size of these consecutive blocks.
     #[inline]
     pub fn bytes(self, blocks: Range<usize>) -> usize {

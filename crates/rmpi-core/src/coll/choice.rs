@@ -3,9 +3,10 @@
 use rmpi_job::settings::{Algorithm, Family};
 
 use super::team::Team;
+use crate::board::{SHORTEST_CHUNK, SLOT_BYTES, pair_bytes};
 
 /// What the choice may depend on. It must be the same on every rank.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Shape {
     ranks: usize,
     /// Of the whole vector, or of all the blocks that one rank holds.
@@ -14,9 +15,18 @@ struct Shape {
     is_first: bool,
     /// Two ranks, with a network between them.
     is_distant_pair: bool,
+    /// The caller goes on meanwhile. Messages then travel by themselves, where each further step
+    /// on a board needs all ranks to be in a call.
+    overlaps: bool,
 }
 
 impl Shape {
+    /// Whether the bytes are within the limit for the form of the call, per `parts`.
+    #[inline(always)]
+    fn is_within(self, parts: usize, blocking: usize, overlapping: usize) -> bool {
+        self.bytes <= parts * if self.overlaps { overlapping } else { blocking }
+    }
+
     fn block(self) -> usize {
         self.bytes / self.ranks
     }
@@ -39,17 +49,21 @@ const KIB: usize = 1 << 10;
 /// The thresholds for more ranks come from the simulator: see `tests`.
 const FEW_RANKS: usize = 8;
 
+/// Past this, data for one rank goes as a message, which may need only one copy.
+const LONGEST_SHARED: usize = 256 * KIB - 1;
+
 type Rule = (Algorithm, fn(Shape) -> bool);
 
-/// A family's last rule always applies, and keeps rank order.
+/// A family's last rule always applies, and keeps rank order. The first may be for ranks that have a board.
+#[inline(always)]
 fn rules(family: Family) -> &'static [Rule] {
     use Algorithm::*;
     match family {
-        Family::Barrier => &[
+        Family::Barrier => &[(Board, |_| true),
             (Binomial, |shape| shape.is_first && shape.ranks > 64),
             (Dissemination, |_| true),
         ],
-        Family::Broadcast => &[
+        Family::Broadcast => &[(Board, |shape| shape.ranks > 2 || shape.is_within(1, LONGEST_SHARED, SHORTEST_CHUNK)),
             (ScatterAllgather, |shape| {
                 shape.ranks > 2
                     && (shape.block() >= 32 * KIB
@@ -63,14 +77,16 @@ fn rules(family: Family) -> &'static [Rule] {
             }),
             (Linear, |_| true),
         ],
-        Family::Allgather => &[
+        Family::Allgather => &[(Board, |shape| shape.is_within(shape.ranks, LONGEST_SHARED, SLOT_BYTES)),
             (Ring, |shape| {
                 shape.ranks <= 2 || shape.block() >= shape.few_or_many(16 * KIB, 128 * KIB)
             }),
             (RecursiveDoubling, |shape| shape.ranks.is_power_of_two()),
             (Bruck, |_| true),
         ],
-        Family::Alltoall => &[
+        Family::Alltoall => &[(Board, |shape| {
+let step = pair_bytes(shape.ranks);
+shape.is_within(shape.ranks, LONGEST_SHARED, step) }),
             (Bruck, |shape| {
                 shape.ranks > FEW_RANKS && shape.block() <= 128
             }),
@@ -79,14 +95,14 @@ fn rules(family: Family) -> &'static [Rule] {
             }),
             (Pairwise, |_| true),
         ],
-        Family::Reduce => &[
+        Family::Reduce => &[(Board, |shape| shape.ranks > 2 || !shape.overlaps || shape.bytes <= SHORTEST_CHUNK),
             (ReduceScatterGather, |shape| {
                 shape.ranks > 2 && shape.bytes >= shape.few_or_many(64 * KIB, 16 * KIB)
             }),
             (Binomial, |_| true),
         ],
         // The ring is left out: it adds in another order than the other algorithms and the reduce.
-        Family::Allreduce => &[
+        Family::Allreduce => &[(Board, |_| true),
             // For two ranks, halving saves no bytes and doubles the messages. It saves only arithmetic.
             (RecursiveDoubling, |shape| {
                 shape.is_distant_pair && shape.bytes < 1024 * KIB
@@ -96,7 +112,7 @@ fn rules(family: Family) -> &'static [Rule] {
             }),
             (RecursiveDoubling, |_| true),
         ],
-        Family::ReduceScatter => &[
+        Family::ReduceScatter => &[(Board, |_| true),
             (Ring, |shape| {
                 shape.ranks <= 2 || shape.block() >= shape.few_or_many(64 * KIB, 256 * KIB)
             }),
@@ -106,17 +122,33 @@ fn rules(family: Family) -> &'static [Rule] {
     }
 }
 
+/// The algorithms by messages that apply, the best first.
+fn applying(family: Family, shape: Shape) -> impl Iterator<Item = Algorithm> {
+    let rules = rules(family).iter();
+    rules.filter_map(move |&(it, applies)| (it != Algorithm::Board && applies(shape)).then_some(it))
+}
+
+/// Whether a board is the choice of the ranks of one host, if they can have one.
+#[inline(always)]
+pub(super) fn takes_board(host: &Team<'_>, family: Family, bytes: usize, overlaps: bool) -> bool {
+    let shape = Shape {
+        ranks: host.size,
+        bytes,
+        overlaps,
+        ..Shape::default()
+    };
+    matches!(rules(family)[0], (Algorithm::Board, applies) if applies(shape))
+}
+
 /// What the table picks between hosts, for a collective that commutes and is not the first.
 #[cfg(test)]
 pub(super) fn tabled(family: Family, ranks: usize, bytes: usize) -> Algorithm {
     let shape = Shape {
         ranks,
         bytes,
-        is_first: false,
-        is_distant_pair: false,
+        ..Shape::default()
     };
-    let rule = rules(family).iter().find(|(_, applies)| applies(shape));
-    rule.expect("the last rule always applies").0
+    (applying(family, shape).next()).expect("the last rule always applies")
 }
 
 /// `commutes` is false for a reduction that must keep rank order.
@@ -128,10 +160,10 @@ pub(super) fn choose(team: &Team<'_>, family: Family, bytes: usize, commutes: bo
         bytes,
         is_first: team.call.is_first(),
         is_distant_pair: family == Family::Allreduce && team.size == 2 && host(0) != host(1),
+overlaps: false,
     };
     let forced = team.runtime().settings().coll_algorithms.forced(family);
-    let tabled = rules(family).iter().filter(|(_, applies)| applies(shape));
-    (forced.into_iter().chain(tabled.map(|rule| rule.0)))
+    (forced.into_iter().chain(applying(family, shape)))
         .find(|algorithm| {
             commutes || !matches!(algorithm, Algorithm::Ring | Algorithm::RecursiveHalving)
         })

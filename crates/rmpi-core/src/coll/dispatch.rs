@@ -165,7 +165,7 @@ fn alltoall<'a, R: Runner<'a>>(
 ) -> R::Output {
     match (algorithm, send) {
         (Algorithm::Bruck, _) => runner.run(alltoall::bruck(team, send.unwrap_or(recv), recv)),
-        (_, None) => runner.run(alltoall::in_place(team, recv)),
+        (_, None) => runner.run(alltoall::in_place(team, recv, |_| true)),
         // One partner at a time, so that large blocks do not compete for a link.
         (Algorithm::Pairwise, Some(send)) => runner.run(alltoall::linear(team, send, recv, 1)),
         (_, Some(send)) => runner.run(alltoall::linear(team, send, recv, alltoall::WINDOW)),

@@ -7,8 +7,10 @@ use super::check::check;
 use super::comparison::Comparison;
 use super::dispatch::{Boxed, Runner};
 use super::team::{CollectiveCall, Team};
-use super::{Collective, dispatch, hierarchy, inter, neighborhood, shared};
-use crate::comm::Series;
+use super::hierarchy::Stage;
+use super::shared::{Booking, Local};
+use super::{Collective, dispatch, hierarchy, inter, neighborhood};
+use crate::comm::{Lane, Series, Tags, Turn};
 use crate::{Comm, Error, ErrorClass, Request, Result, Status, Tag};
 
 impl Comm {
@@ -27,11 +29,26 @@ impl Comm {
             self.compare_calls(collective, tag);
         }
         let call = CollectiveCall::new(&self.places().collectives, tag);
-        let is_on_one_host = !self.is_inter() && self.hosts().is_one();
-        if !(is_on_one_host && shared::run_inline(self, &call.everyone(), collective)) {
-            self.run_with_messages(&call.everyone(), collective);
+        let team = &call.everyone();
+        if !(self.is_on_one_host() && Local::whole(team, collective).run(self)) {
+            self.run_with_messages(team, collective);
         }
         call.outcome()
+    }
+
+    #[inline(always)]
+    fn is_on_one_host(&self) -> bool {
+        !self.is_inter() && self.hosts().is_one()
+    }
+
+    /// Whether a call that does not block needs a turn on a board.
+    #[inline]
+    fn may_take_board(&self, collective: &Collective) -> bool {
+        let call = CollectiveCall::new(&self.places().collectives, Tag(0));
+        match self.is_on_one_host() {
+            true => Local::suits(&call.everyone(), collective),
+            false => !self.is_inter() && self.hosts().local.len() > 1,
+        }
     }
 
     #[cold]
@@ -45,7 +62,7 @@ impl Comm {
             return self.execute(self.runtime(), team, collective);
         };
         for stage in stages.iter().flatten() {
-            if !(stage.is_within_host && shared::run(self, &stage.team, &stage.collective)) {
+            if !(stage.is_within_host && Local::stage(stage, collective).run(self)) {
                 dispatch::execute(self.runtime(), &stage.team, &stage.collective);
             }
             stage.finish();
@@ -58,7 +75,8 @@ impl Comm {
     }
 
     /// Takes the collective's place in the order now, and does its work when polled. Until the
-    /// future has finished, with or without an error, the buffers may be in use.
+    /// future has finished, with or without an error, the buffers may be in use. The other ranks must
+    /// use this form too: as it may be polled late, it holds up no other, and so takes no board.
     pub fn perform(
         &self,
         collective: Collective,
@@ -80,6 +98,7 @@ impl Comm {
         });
         let compare = || Box::pin(Comparison::new(self, &collective, tag).run());
         let (comparison, comm) = (is_checked.then(compare), self.clone());
+        let turn = (is_limited && self.may_take_board(&collective)).then(|| self.lane().next_turn());
         Ok(async move {
             let _running = match is_limited {
                 true => Some(comm.admission().enter().await),
@@ -88,7 +107,12 @@ impl Comm {
             if let Some(comparison) = comparison {
                 comparison.await;
             }
-            comm.execute_tagged(tag, &collective).await
+            let booking = turn.map(|turn| Booking {
+                lane: comm.lane(),
+                turn,
+                series: Tags::FIRST_NONBLOCKING,
+            });
+            comm.execute_tagged(tag, &collective, booking).await
         })
     }
 
@@ -99,6 +123,8 @@ impl Comm {
         Ok(PersistentCollective(Arc::new(Prepared {
             comm: self.clone(),
             tag: self.next_tag(Series::Persistent),
+            takes_board: self.may_take_board(&collective),
+            lane: Lane::default(),
             collective,
             active: AtomicBool::new(false),
         })))
@@ -117,20 +143,48 @@ impl Comm {
         (self.runtime()).check_context(self.places().collectives.context())
     }
 
-    async fn execute_tagged(&self, tag: Tag, collective: &Collective) -> Result<Status> {
+    async fn execute_tagged(
+        &self,
+        tag: Tag,
+        collective: &Collective,
+        booking: Option<Booking<'_>>,
+    ) -> Result<Status> {
         let call = CollectiveCall::new(&self.places().collectives, tag);
         let team = &call.everyone();
-        let work = match hierarchy::stages(self, &call, collective) {
-            None => self.execute(Boxed, team, collective),
-            Some(stages) => Boxed.run(async move {
-                for stage in stages.iter().flatten() {
-                    dispatch::execute(Boxed, &stage.team, &stage.collective).await;
-                    stage.finish();
-                }
-            }),
-        };
-        work.await;
+        match booking.filter(|_| self.is_on_one_host()) {
+            Some(booking) if Local::whole(team, collective).perform(booking).await => {}
+            Some(_) => self.execute(Boxed, team, collective).await,
+            None => self.execute_in_stages(team, collective, booking).await,
+        }
         call.outcome().map(|()| Status::EMPTY)
+    }
+
+    /// Only the first stage that suits a board takes it. Holding it for a later one would keep the
+    /// next collective from starting while this one crosses the network.
+    fn execute_in_stages<'a>(
+        &'a self,
+        team: &'a Team<'a>,
+        collective: &'a Collective,
+        booking: Option<Booking<'a>>,
+    ) -> <Boxed as Runner<'a>>::Output {
+        let stages = hierarchy::stages(self, team.call, collective);
+        let suits = |it: &Stage| it.is_within_host && Local::suits(&it.team, &it.collective);
+        let on_board = stages.iter().flatten().flatten().position(suits);
+        if let (Some(Booking { lane, turn, .. }), None) = (booking, on_board) {
+            lane.skip(turn);
+        }
+        let Some(stages) = stages else {
+            return self.execute(Boxed, team, collective);
+        };
+        Boxed.run(async move {
+            for (at, stage) in stages.iter().flatten().enumerate() {
+                match booking.filter(|_| on_board == Some(at)) {
+                    Some(booking) if Local::stage(stage, collective).perform(booking).await => {}
+                    _ => dispatch::execute(Boxed, &stage.team, &stage.collective).await,
+                }
+                stage.finish();
+            }
+        })
     }
 
     /// `team` is everyone.
@@ -159,6 +213,17 @@ struct Prepared {
     tag: Tag,
     collective: Collective,
     active: AtomicBool,
+    takes_board: bool,
+    /// Ranks start their persistent collectives in any order, so each has a board of its own.
+    lane: Lane,
+}
+
+impl Prepared {
+    async fn execute(&self, collective: &Collective, turn: Option<Turn>) -> Result<Status> {
+        let (lane, series) = (&self.lane, self.tag);
+        let booking = turn.map(|turn| Booking { lane, turn, series });
+        self.comm.execute_tagged(self.tag, collective, booking).await
+    }
 }
 
 impl PersistentCollective {
@@ -169,16 +234,16 @@ impl PersistentCollective {
     /// Starts it on other buffers, for a caller whose buffers may move between starts and who has
     /// waited for the last one.
     pub fn start_with(&self, collective: Collective) -> Result<Request> {
-        let (comm, tag) = (self.0.comm.clone(), self.0.tag);
-        comm.admit(&collective)?;
-        let work = async move { comm.execute_tagged(tag, &collective).await };
+        let prepared = Arc::clone(&self.0);
+        prepared.comm.admit(&collective)?;
+        let turn = (prepared.comm.may_take_board(&collective)).then(|| prepared.lane.next_turn());
+        let work = async move { prepared.execute(&collective, turn).await };
         Ok(self.0.comm.runtime().spawn(work))
     }
 
     /// One start, as [`Comm::perform`] would make it.
     pub fn perform(&self) -> Result<impl Future<Output = Result<Status>> + Send + use<>> {
         let prepared = Arc::clone(&self.0);
-        let tag = prepared.tag;
         prepared.comm.check_usable()?;
         if prepared.active.swap(true, Ordering::Acquire) {
             let name = prepared.collective.name();
@@ -187,9 +252,9 @@ impl PersistentCollective {
             );
             return Err(Error::new(ErrorClass::Request, message));
         }
+        let turn = prepared.takes_board.then(|| prepared.lane.next_turn());
         Ok(async move {
-            let (comm, collective) = (&prepared.comm, &prepared.collective);
-            let outcome = comm.execute_tagged(tag, collective).await;
+            let outcome = prepared.execute(&prepared.collective, turn).await;
             prepared.active.store(false, Ordering::Release);
             outcome
         })

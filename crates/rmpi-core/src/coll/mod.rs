@@ -3,7 +3,7 @@
 //! A [`Collective`] is a value that all three forms share. `forms` checks it and gives it its place
 //! in the communicator's order, `hierarchy` cuts it into stages within and between hosts, `choice`
 //! picks an algorithm for each stage, and the `algorithms` are `async fn`s over a `Team`.
-//! In the blocking form, the ranks of one host use `shared` memory instead where they can.
+//! The ranks of one host use `shared` memory instead, where the table says so.
 
 mod algorithms;
 mod blocks;

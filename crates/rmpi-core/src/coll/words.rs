@@ -5,7 +5,7 @@ use rmpi_datatype::Buffer;
 
 use super::algorithms::{alltoall, broadcast};
 use super::blocks::{Blocks, Cuts};
-use super::dispatch;
+use super::{dispatch, scratch};
 use super::team::Team;
 use crate::types::owned;
 use crate::{Context, Result};
@@ -37,9 +37,16 @@ fn received<T: Pod>(team: &Team<'_>, buffer: &Buffer) -> Result<Vec<T>> {
 /// A new context, the same for the whole team.
 pub(crate) async fn common_context(team: &Team<'_>) -> Result<Context> {
     let offer = (team.me == 0).then(|| team.runtime().fresh_context().to_bits());
-    let buffer = encode(&[offer.unwrap_or(0)]);
+    Ok(Context::from_bits(from_first(team, offer.unwrap_or(0)).await?))
+}
+
+/// The value that the first rank gives.
+pub(crate) async fn from_first<T: Pod>(team: &Team<'_>, mut value: T) -> Result<T> {
+    let buffer = scratch::bytes(size_of::<T>());
+    buffer.unpack(0, bytemuck::bytes_of(&value));
     broadcast::binomial(team, &buffer).await;
-    Ok(Context::from_bits(received(team, &buffer)?[0]))
+    buffer.pack(0, bytemuck::bytes_of_mut(&mut value));
+    team.call.outcome().map(|()| value)
 }
 
 /// Everyone's value, by index.

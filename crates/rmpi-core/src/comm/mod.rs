@@ -3,11 +3,10 @@
 //! Nothing here communicates. The constructors, which agree on a context, are among the collectives.
 
 mod admission;
-pub(crate) mod board;
 mod group;
 mod hosts;
+mod lane;
 mod places;
-pub(crate) mod stamps;
 pub(crate) mod topology;
 
 use std::fmt;
@@ -17,6 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use admission::Admission;
 pub use group::{Group, Similarity};
 pub(crate) use hosts::{HostOrder, Hosts};
+pub(crate) use lane::{Lane, Seat, Turn};
 pub(crate) use places::{Places, Series, Tags};
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
 
@@ -35,7 +35,9 @@ struct Communicator {
     tags: Tags,
     admission: Admission,
     hosts: OnceLock<Hosts>,
-    board: Mutex<board::State>,
+    /// Of the blocking collectives, and of the non-blocking ones, which have an order of their own.
+    board: Mutex<Seat>,
+    lane: Lane,
     acknowledged: AtomicUsize,
 }
 
@@ -72,6 +74,7 @@ impl Comm {
             admission: Admission::default(),
             hosts: OnceLock::new(),
             board: Mutex::default(),
+lane: Lane::default(),
             acknowledged: AtomicUsize::new(0),
         }))
     }
@@ -181,8 +184,13 @@ impl Comm {
     }
 
     #[inline(always)]
-    pub(crate) fn board(&self) -> &Mutex<board::State> {
+    pub(crate) fn board(&self) -> &Mutex<Seat> {
         &self.0.board
+    }
+
+    #[inline]
+    pub(crate) fn lane(&self) -> &Lane {
+        &self.0.lane
     }
 
     /// How many of the lost members the program has acknowledged.

@@ -8,8 +8,8 @@ use crate::runtime::Lease;
 use crate::{Channel, Context, Members, Plane, Rank, Runtime, Tag};
 
 /// Blocking collectives, persistent ones, `--check` and non-blocking ones each cycle through this
-/// many tags.
-const TAG_CYCLE: u32 = (Tag::MAX.0 as u32 / 4 + 1).next_power_of_two();
+/// many tags. As many again are for their boards.
+const TAG_CYCLE: u32 = (Tag::MAX.0 as u32 / 8 + 1).next_power_of_two();
 
 /// The planes on which a survivor may wait for another that has met a loss first and will never call.
 const NEED_EVERYONE: [Plane; 2] = [Plane::Collective, Plane::Constructor];
@@ -100,12 +100,21 @@ impl Tags {
         let counter = &self.0[series as usize];
         let count = counter.load(Relaxed);
         counter.store(count.wrapping_add(1), Relaxed);
-        let quarter = match series {
+        let part = match series {
             Series::Persistent => 1,
             Series::Nonblocking => 3,
             Series::Blocking | Series::Constructor | Series::Recovery => 0,
         };
-        Tag((quarter * TAG_CYCLE + count % TAG_CYCLE) as i32)
+        Tag((part * TAG_CYCLE + count % TAG_CYCLE) as i32)
+    }
+
+    pub const FIRST_NONBLOCKING: Tag = Tag(3 * TAG_CYCLE as i32);
+
+    /// The tag on which ranks set up the board of the series that begins with this one, and wake
+    /// each other.
+    #[inline(always)]
+    pub fn for_board(tag: Tag) -> Tag {
+        Tag(tag.0 + 4 * TAG_CYCLE as i32)
     }
 
     /// The tag on which `--check` compares the calls of the blocking collective with this one.

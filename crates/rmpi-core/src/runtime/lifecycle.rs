@@ -101,6 +101,7 @@ impl Runtime {
             service: Default::default(),
             long_waits: Default::default(),
             pending: Default::default(),
+boards: Default::default(),
             pause: None,
             may_hold_output,
             next_context: AtomicU64::new(Context::FIRST_SERIAL),
@@ -143,6 +144,7 @@ impl Runtime {
         let links = self.engine().take_links();
         drop(links);
         self.engine().close();
+        self.boards.clear();
     }
 
     fn drain(&'static self) {

@@ -37,6 +37,7 @@ use transports::Opener;
 use wait::Sleepers;
 pub(crate) use wait::Subject;
 
+use crate::board::Pool;
 use crate::diagnosis::LongWaits;
 use crate::engine::Engine;
 use crate::types::Pending;
@@ -58,6 +59,7 @@ pub struct Runtime {
     long_waits: LongWaits,
     /// What finalizing waits for besides messages.
     pub(crate) pending: Pending,
+    pub(crate) boards: Pool,
     /// In a simulation, what a blocked call does in place of spinning or sleeping.
     pause: Option<Box<dyn Fn() + Send + Sync>>,
     /// The engine's, for waits that need no lock otherwise.

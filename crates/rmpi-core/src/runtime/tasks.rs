@@ -5,10 +5,12 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, TryLockError};
+use std::time::{Duration, Instant};
 use std::task::{Context, Poll, RawWaker, RawWakerVTable, Wake, Waker};
 
 use rmpi_job::locked;
@@ -249,14 +251,35 @@ impl Runtime {
     /// Drives the engine until `future` is ready. It allocates nothing.
     #[inline]
     pub fn block_on<T>(&'static self, future: impl Future<Output = T>) -> T {
-        // SAFETY: the functions of `BLOCKING` need only a runtime that lives for ever, and are thread-safe.
-        let waker = unsafe { Waker::new(std::ptr::from_ref(self).cast(), &BLOCKING) };
-        let mut future = pin!(future);
+        let (waker, mut future) = (self.blocking_waker(), pin!(future));
         self.without_unwinding(|| {
             self.wait_about(Subject::Unknown, |follower| {
                 poll_with(future.as_mut(), follower.unwrap_or(&waker))
             })
         })
+    }
+
+    /// [`Runtime::block_on`] for a future that is mostly ready at its first poll.
+    #[inline(always)]
+    pub(crate) fn block_on_inline<T>(&'static self, future: impl Future<Output = T>) -> T {
+        let (waker, mut future) = (ManuallyDrop::new(self.blocking_waker()), pin!(future));
+        let first = self.without_unwinding(
+            #[inline(always)]
+            || poll_with(future.as_mut(), &waker),
+        );
+        let found = first.inspect(|_| self.release_held_output());
+        found.unwrap_or_else(|| self.block_on_any(future))
+    }
+
+    #[inline(never)]
+    fn block_on_any<T>(&'static self, future: Pin<&mut dyn Future<Output = T>>) -> T {
+        self.block_on(future)
+    }
+
+    #[inline(always)]
+    fn blocking_waker(&'static self) -> Waker {
+        // SAFETY: the functions of `BLOCKING` need only a runtime that lives for ever, and are thread-safe.
+        unsafe { Waker::new(std::ptr::from_ref(self).cast(), &BLOCKING) }
     }
 
     /// Polls `future` now, and again whenever it can go on and some thread waits or tests.
@@ -289,6 +312,24 @@ impl Runtime {
         })
         .poll();
         request
+    }
+
+    /// [`Runtime::until`] for as long as a wait would spin. After `None`, the caller arranges to be woken.
+    pub(crate) async fn watch<T>(&self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        // A simulated rank must not look at a clock.
+        self.job()?;
+        let (mut found, mut looks, mut since) = (None, 0u32, None);
+        let spin = Duration::from_micros(self.settings.spin_microseconds);
+        let has_ended = || {
+            (found, looks) = (look(), looks + 1);
+            // The service thread never spins.
+            found.is_some()
+                || (looks == 4 || looks.is_multiple_of(32))
+                    && (since.get_or_insert_with(Instant::now).elapsed() >= spin
+                        || self.service.is_this_thread())
+        };
+        self.until(has_ended).await;
+        found
     }
 
     /// Ready once `holds` does: for flags in shared memory, of which the engine hears nothing.

@@ -18,6 +18,8 @@ pub enum Family {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
+    /// In memory that the ranks of a host share. It cannot be forced.
+    Board,
     Linear,
     Binomial,
     Dissemination,

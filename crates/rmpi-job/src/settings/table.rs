@@ -75,9 +75,9 @@ settings! {
     coll_algorithms: ForcedAlgorithms = "";
     /// Let one rank of each host speak for it in collectives that span hosts.
     coll_by_host: bool = "true";
-    /// Let the ranks of a host run blocking collectives directly in shared memory.
+    /// Let the ranks of a host run collectives directly in shared memory.
     coll_shared: bool = "true";
-    /// Blocking collectives that a communicator runs before it sets up that memory.
+    /// Collectives after which a communicator sets up that memory, if it has not at its first without a root.
     coll_shared_after: u32 = "16";
     /// Let `MPI_Cart_create` renumber ranks, where the program allows it, so that neighbours share a host.
     cart_reorder: bool = "true";

@@ -11,11 +11,31 @@ const UNIT: u32 = 16;
 const LONGEST: u32 = 12 * UNIT;
 /// An answer that takes more looks than this was not held up by the first one.
 const PROMPT_LOOKS: u32 = 20;
+/// Looks are a pause apart, so this is about 2 microseconds.
+const MOST_LOOKS: u32 = 96;
 
 #[derive(Clone, Copy, Default)]
 pub struct Backoff(u32);
 
 impl Backoff {
+    /// Looks until `look` finds something, or for a microsecond or two. What is awaited `is_answer`
+    /// if this rank has just spoken.
+    #[inline(always)]
+    pub fn spin<T>(&mut self, is_answer: bool, mut look: impl FnMut() -> Option<T>) -> Option<T> {
+        if is_answer {
+            self.pause();
+        }
+        let (mut found, mut vain_looks) = (look(), 0);
+        while found.is_none() && vain_looks < MOST_LOOKS {
+            spin_loop();
+            (found, vain_looks) = (look(), vain_looks + 1);
+        }
+        if is_answer {
+            self.learn(vain_looks);
+        }
+        found
+    }
+
     #[inline]
     pub fn pause(self) {
         for _ in 0..self.0 / UNIT {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rmpi_datatype::Buffer;
+
 use crate::coll::blocks::Blocks;
 use crate::coll::scratch;
 use crate::coll::team::{Batch, Team};
@@ -49,12 +51,12 @@ pub(in crate::coll) async fn linear(
     }
 }
 
-/// Pairs swap their blocks, which needs room for only one more.
-pub(in crate::coll) async fn in_place(team: &Team<'_>, blocks: Blocks<'_>) {
+/// Pairs swap those of their blocks that are `chosen`, which needs room for only one more.
+pub(in crate::coll) async fn in_place(team: &Team<'_>, blocks: Blocks<'_>, chosen: impl Fn(&Buffer) -> bool) {
     for round in 0..team.size {
         let partner = (round + team.size - team.me) % team.size;
-        if partner != team.me {
-            let block = blocks.get(partner);
+        let block = blocks.get(partner);
+        if partner != team.me && chosen(&block) {
             let outgoing = scratch::bytes(block.bytes());
             outgoing.copy_from(&block);
             team.exchange(partner, &outgoing, partner, &block).await;

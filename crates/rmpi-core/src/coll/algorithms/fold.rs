@@ -25,6 +25,7 @@ impl Fold {
         }
     }
 
+    #[inline]
     pub fn position(&self, rank: usize) -> usize {
         if rank < 2 * self.pairs {
             rank / 2
@@ -38,6 +39,24 @@ impl Fold {
     pub fn ranks(&self, positions: Range<usize>) -> Range<usize> {
         let first_of = |position: usize| position + position.min(self.pairs);
         first_of(positions.start)..first_of(positions.end)
+    }
+
+    /// Where the ranks of a branch of the tree divide into its two branches.
+    #[inline]
+    pub fn middle(&self, ranks: &Range<usize>) -> usize {
+        let (first, last) = (self.position(ranks.start), self.position(ranks.end - 1));
+        match first == last {
+            true => ranks.start + 1,
+            false => self.ranks(first..first.midpoint(last + 1)).end,
+        }
+    }
+
+    /// Whether two adjacent branches make one.
+    pub fn joins(&self, left: &Range<usize>, right: &Range<usize>) -> bool {
+        let (first, last) = (self.position(left.start), self.position(right.end - 1));
+        let (length, both) = (last + 1 - first, left.start..right.end);
+        let is_aligned = length.is_power_of_two() && first.is_multiple_of(length);
+        is_aligned && self.ranks(first..last + 1) == both && self.middle(&both) == right.start
     }
 
     pub fn leader(&self, position: usize) -> usize {

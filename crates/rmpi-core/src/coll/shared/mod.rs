@@ -1,135 +1,207 @@
-//! Blocking collectives among the ranks of one host, straight through memory that they share.
+//! Collectives among the ranks of one host, straight through memory that they share, a board.
 //!
-//! The communicator holds that memory, its board. `steps` is the order in which ranks use it, and
-//! `movement` and `reduction` are the collectives. This file decides when a communicator gets a
-//! board, and what runs on it.
+//! `setup` gets one, and `steps` is the order in which ranks use it. `movement`, `uneven`,
+//! `reduction` and `tree` are the collectives. This file runs them in each form.
+
+/// An `async` block that is compiled into whatever awaits it, which `async fn` cannot ask for.
+macro_rules! inlined {
+    ($body:block) => {
+        std::convert::identity(
+            #[inline(always)]
+            async move { $body },
+        )
+    };
+}
 
 mod movement;
 mod reduction;
+mod setup;
 mod steps;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod uneven;
 
 use std::sync::TryLockError;
-use std::sync::atomic::Ordering::Relaxed;
 
-use rmpi_job::settings::{Family, Kind};
-use rmpi_transport::shm::Segment;
+use rmpi_job::settings::Family;
 
-use self::steps::Steps;
+use self::steps::{Outcome, Steps, Stop};
 use super::Collective::{self, *};
 use super::algorithms::Reduction;
+use super::blocks::{Blocks, Cuts};
+use super::choice;
+use super::hierarchy::Stage;
 use super::team::Team;
-use super::words;
-use crate::comm::board::{BOARDS, Board, State};
-use crate::comm::stamps::MOST_RANKS;
-use crate::{Comm, Error, ErrorClass};
+use crate::board::MOST_RANKS;
+use crate::comm::{Lane, Seat, Tags, Turn};
+use crate::{Comm, Error, ErrorClass, Tag};
 
-/// A board costs a mapping of up to 50 MiB. Later communicators use messages.
-const MOST_BOARDS: usize = 64;
-
-/// Runs the collective among `host`, the communicator's ranks on this host, and says whether it
-/// did. If not, they all go on with messages.
-#[inline(never)]
-pub(super) fn run(comm: &Comm, host: &Team<'_>, collective: &Collective) -> bool {
-    run_inline(comm, host, collective)
+/// A collective of the ranks that a communicator has on this host.
+#[derive(Clone, Copy)]
+pub(super) struct Local<'a> {
+    host: &'a Team<'a>,
+    collective: &'a Collective,
+    /// Whether the call that it is a part of has a root.
+    is_rooted: bool,
 }
 
-#[inline(always)]
-pub(super) fn run_inline(comm: &Comm, host: &Team<'_>, collective: &Collective) -> bool {
-    if !(2..=MOST_RANKS).contains(&host.size) || !suits(host, collective) {
-        return false;
+/// A non-blocking or persistent collective's place in the order of a board.
+#[derive(Clone, Copy)]
+pub(super) struct Booking<'a> {
+    pub lane: &'a Lane,
+    pub turn: Turn,
+    /// The first tag of the lane's series, or the only one.
+    pub series: Tag,
+}
+
+impl<'a> Local<'a> {
+    #[inline(always)]
+    pub fn whole(host: &'a Team<'a>, collective: &'a Collective) -> Self {
+        let is_rooted = collective.root().is_some();
+        Local { host, collective, is_rooted }
     }
-    let mut state = match comm.board().try_lock() {
-        Ok(state) => state,
-        Err(why) => {
-            host.call.fail(misuse(&why));
+
+    pub fn stage(stage: &'a Stage<'a>, whole: &Collective) -> Self {
+        let is_rooted = whole.root().is_some();
+        Local { is_rooted, ..Local::whole(&stage.team, &stage.collective) }
+    }
+
+    /// Runs it to its end, and says whether it did. If not, all ranks go on with messages.
+    #[inline(always)]
+    pub fn run(self, comm: &Comm) -> bool {
+        let Some((family, bytes)) = shape(self.host, self.collective) else {
+            return false;
+        };
+        let mut seat = match comm.board().try_lock() {
+            Ok(seat) => seat,
+            Err(why) => {
+                self.host.call.fail(misuse(&why));
+                return true;
+            }
+        };
+        let (runtime, tag) = (self.host.runtime(), Tags::for_board(Tag(0)));
+        if let Seat::Empty { .. } = *seat {
+            setup::block_on(&mut seat, self, tag);
+        }
+        let Seat::Ready(board) = &mut *seat else {
+            return false;
+        };
+        let steps = &mut Steps::new(board, self.host, tag, runtime.may_spin());
+        if !choice::takes_board(self.host, family, bytes, false) {
+            runtime.block_on(steps.compare(family, self.collective.root(), bytes));
+            steps.wake_sleepers();
+            return self.host.call.has_failed();
+        }
+        if let Alltoallv { send, recv } = self.collective {
+            let long = uneven::start_long(self.host, send.as_deref(), recv);
+            let outcome = runtime.block_on(uneven::trade_short(steps, send.as_deref(), recv));
+            steps.wake_sleepers();
+            runtime.block_on(long.finish(outcome));
             return true;
         }
-    };
-    if let State::Unused { calls } = *state {
-        *state = count_or_set_up(host, calls);
+        let outcome = runtime.block_on_inline(execute(steps, self.collective));
+        steps.wake_sleepers();
+        outcome != Err(Stop::UseMessages)
     }
-    let State::Ready(board) = &mut *state else {
-        return false;
-    };
-    let mut steps = Steps::new(board, host);
-    let outcome = match collective {
-        Barrier => movement::barrier(&mut steps),
-        Broadcast { buffer, root } => movement::broadcast(&mut steps, buffer, root.index()),
-        Allgather { send, recv } => movement::allgather(&mut steps, send.as_ref(), recv),
-        Alltoall { send, recv } => movement::alltoall(&mut steps, send.as_ref(), recv),
-        Reduce {
-            send,
-            recv,
-            op,
-            root,
-        } => reduction::reduce(
-            &mut steps,
-            Reduction::new(send, recv, op),
-            Some(root.index()),
-        ),
-        Allreduce { send, recv, op } => {
-            reduction::reduce(&mut steps, Reduction::new(send, recv, op), None)
+
+    /// Whether [`Local::perform`] would try a board.
+    #[inline]
+    pub fn suits(host: &Team<'_>, collective: &Collective) -> bool {
+        shape(host, collective).is_some_and(|(it, bytes)| choice::takes_board(host, it, bytes, true))
+    }
+
+    /// [`Local::run`] for the forms that do not block. It ends the booking.
+    pub async fn perform(self, booking: Booking<'_>) -> bool {
+        let (host, tag) = (self.host, Tags::for_board(booking.series));
+        // These travel while the program computes, whatever the board is busy with.
+        let long = match self.collective {
+            Alltoallv { send, recv } => Some(uneven::start_long(host, send.as_deref(), recv)),
+            _ => None,
+        };
+        let mut seat = booking.lane.enter(booking.turn).await;
+        if let Seat::Empty { .. } = seat {
+            Box::pin(setup::consider(&mut seat, self, tag)).await;
         }
-        _ => unreachable!("a {} does not suit a board", collective.name()),
-    };
-    steps.wake_sleepers();
-    outcome != Err(steps::Stop::UseMessages)
+        let mut outcome = Err(Stop::UseMessages);
+        if let Seat::Ready(board) = &mut seat {
+            let steps = &mut Steps::new(board, host, tag, false);
+            outcome = execute(steps, self.collective).await;
+            steps.wake_sleepers();
+        }
+        booking.lane.leave(seat);
+        let Some(long) = long else {
+            return outcome != Err(Stop::UseMessages);
+        };
+        Box::pin(long.finish(outcome)).await;
+        true
+    }
 }
 
-/// It depends on nothing that may differ between the ranks of a correct program, nor on the size.
+/// The family and the size that the table goes by, if a board can run such a collective. Neither
+/// differs between the ranks of a correct program.
 #[inline(always)]
-fn suits(host: &Team<'_>, collective: &Collective) -> bool {
-    let family = match collective {
-        Barrier => Family::Barrier,
-        Broadcast { .. } => Family::Broadcast,
-        Allgather { .. } => Family::Allgather,
-        Alltoall { .. } => Family::Alltoall,
-        Reduce { .. } => Family::Reduce,
-        Allreduce { .. } => Family::Allreduce,
-        _ => return false,
+fn shape(host: &Team<'_>, collective: &Collective) -> Option<(Family, usize)> {
+    let (family, bytes) = match collective {
+        Barrier => (Family::Barrier, 0),
+        Broadcast { buffer, .. } => (Family::Broadcast, buffer.bytes()),
+        Allgather { recv, .. } => (Family::Allgather, recv.bytes()),
+        Allgatherv { recv, .. } => (Family::Allgather, movement::longest(recv) * host.size),
+        Alltoall { recv, .. } => (Family::Alltoall, recv.bytes()),
+        // Each pair decides for itself.
+        Alltoallv { .. } => (Family::Alltoall, 0),
+        Reduce { send, recv, .. } => (Family::Reduce, send.as_ref().unwrap_or(recv).bytes()),
+        Allreduce { recv, .. } => (Family::Allreduce, recv.bytes()),
+        ReduceScatterBlock { send, recv, .. } | ReduceScatter { send, recv, .. } => {
+            let input = send.as_ref().unwrap_or(recv);
+            (Family::ReduceScatter, input.bytes())
+        }
+        _ => return None,
     };
-    let algorithms = &host.runtime().settings().coll_algorithms;
-    algorithms.forced(family).is_none()
+    let forced = host.runtime().settings().coll_algorithms.forced(family);
+    ((2..=MOST_RANKS).contains(&host.size) && forced.is_none()).then_some((family, bytes))
 }
 
-#[cold]
-fn count_or_set_up(host: &Team<'_>, calls: u32) -> State {
-    let settings = host.runtime().settings();
-    if !settings.coll_shared || !settings.transports.allows(Kind::SharedMemory) {
-        return State::Refused;
-    }
-    if calls < settings.coll_shared_after {
-        return State::Unused { calls: calls + 1 };
-    }
-    // A fault of the collective in hand must not spoil this, nor the other way round.
-    let call = host.call.beside(steps::SETUP_TAG);
-    let agreed = (host.runtime()).block_on(agree_on_segment(&host.within(&call)));
-    agreed.map_or(State::Refused, |segment| {
-        State::Ready(Board::new(segment, host.size, host.me))
+#[inline(always)]
+fn execute(steps: &mut Steps<'_>, collective: &Collective) -> impl Future<Output = Outcome> {
+    inlined!({
+            let size = steps.team.size;
+            match collective {
+                Barrier => {
+                    steps.open(Family::Barrier, 0, 0)?;
+                    steps.meet().await
+                }
+                Broadcast { buffer, root } => movement::broadcast(steps, buffer, root.index()).await,
+                Allgather { send, recv } => {
+                    movement::allgather(steps, send.as_ref(), Blocks::even(recv, size)).await
+                }
+                Allgatherv { send, recv } => {
+                    movement::allgather(steps, send.as_ref(), Blocks::Listed(recv)).await
+                }
+                Alltoall { send, recv } => movement::alltoall(steps, send.as_ref(), recv).await,
+                Alltoallv { send, recv } => uneven::trade_short(steps, send.as_deref(), recv).await,
+                Reduce { send, recv, op, .. } | Allreduce { send, recv, op } => {
+                    let root = collective.root().map(|root| root.index());
+                    reduction::reduce(steps, Reduction::new(send, recv, op), root).await
+                }
+                ReduceScatterBlock { send, recv, op } => {
+                    let reduction = Reduction::new(send, recv, op);
+                    let cuts = Cuts::balanced(reduction.input.count(), size);
+                    reduction::reduce_scatter(steps, reduction, cuts).await
+                }
+                ReduceScatter {
+                    send,
+                    recv,
+                    counts,
+                    op,
+                } => {
+                    let starts = Cuts::starts(counts.iter().copied());
+                    let reduction = Reduction::new(send, recv, op);
+                    reduction::reduce_scatter(steps, reduction, Cuts::At(&starts)).await
+                }
+                _ => unreachable!("a {} does not suit a board", collective.name()),
+            }
     })
-}
-
-/// Either every rank gets the segment, or none.
-async fn agree_on_segment(host: &Team<'_>) -> Option<Segment> {
-    let bytes = Board::bytes_for(host.size);
-    // Simulated ranks share one process, and so would share its allowance.
-    let has_room = BOARDS.load(Relaxed) < MOST_BOARDS || host.runtime().job().is_none();
-    let mut created = (has_room && host.me == 0)
-        .then(|| Segment::create(bytes).ok())
-        .flatten();
-    let _open_until_attached = created.as_mut().and_then(Segment::take_file);
-    let ticket = created.as_ref().map(Segment::ticket).unwrap_or_default();
-    let announced = words::pool(host, ticket).await.map_or(ticket, |all| all[0]);
-    let first = host
-        .call
-        .channel()
-        .destinations()
-        .peer(host.rank(0).index());
-    let attach = || Segment::attach(&announced, host.runtime().directory(), first).ok();
-    let segment = created.or_else(|| (has_room && announced != ticket).then(attach)?);
-    let segment = segment.filter(|segment| segment.len() >= bytes);
-    let votes = words::pool(host, u8::from(segment.is_some())).await.ok()?;
-    segment.filter(|_| !votes.contains(&0))
 }
 
 #[cold]

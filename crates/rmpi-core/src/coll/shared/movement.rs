@@ -6,14 +6,10 @@ use std::ops::Range;
 use rmpi_datatype::Buffer;
 use rmpi_job::settings::Family;
 
-use super::steps::{Outcome, Steps, Stop};
+use super::steps::{Outcome, Steps, digest};
+use crate::board::{SHORTEST_CHUNK, SLOT_BYTES, SLOTS};
+use crate::coll::blocks::Blocks;
 use crate::coll::team::Team;
-use crate::comm::board::SLOT_BYTES;
-use crate::comm::stamps::SLOTS;
-
-/// From this size on, data for one rank goes as a message, which may need only one copy.
-const SMALLEST_DIRECT: usize = 256 << 10;
-const SHORTEST_CHUNK: usize = 8 << 10;
 
 /// `0..total` in runs of at most `longest`. There is always a first.
 #[inline(always)]
@@ -24,37 +20,45 @@ pub(super) fn chunks(total: usize, longest: usize) -> impl Iterator<Item = Range
     })
 }
 
+/// What lies in `chunk` of a block that takes up `block` of its buffer.
 #[inline(always)]
-pub(super) fn barrier(steps: &mut Steps<'_>) -> Outcome {
-    steps.open(Family::Barrier, 0, 0)?;
-    steps.synchronize()
+pub(super) fn clip(block: Range<usize>, chunk: &Range<usize>) -> Range<usize> {
+    block.end.min(block.start + chunk.start)..block.end.min(block.start + chunk.end)
+}
+
+#[inline]
+pub(super) fn longest(blocks: &[Buffer]) -> usize {
+    blocks.iter().map(Buffer::bytes).fold(0, usize::max)
 }
 
 /// The root writes a chunk while the others read the one before.
 #[inline(always)]
-pub(super) fn broadcast(steps: &mut Steps<'_>, buffer: &Buffer, root: usize) -> Outcome {
-    let (bytes, is_root) = (buffer.bytes(), steps.team.me == root);
-    steps.open(Family::Broadcast, root, bytes)?;
-    if steps.team.size == 2 && bytes >= SMALLEST_DIRECT {
-        return steps.synchronize().and(Err(Stop::UseMessages));
-    }
-    let longest = pipeline_chunk(bytes);
-    for chunk in chunks(bytes, longest) {
-        steps.advance()?;
-        if is_root {
-            steps.board.fill_payload(buffer, chunk.start, chunk.len());
+pub(super) fn broadcast(
+    steps: &mut Steps<'_>,
+    buffer: &Buffer,
+    root: usize,
+) -> impl Future<Output = Outcome> {
+    inlined!({
+        let (bytes, is_root) = (buffer.bytes(), steps.team.me == root);
+        steps.open(Family::Broadcast, root, bytes)?;
+        let longest = pipeline_chunk(bytes);
+        for chunk in chunks(bytes, longest) {
+            steps.advance().await?;
+            if is_root {
+                steps.board.fill_payload(buffer, chunk.start, chunk.len());
+            }
+            steps.post();
+            if chunk.start == 0 && bytes > longest {
+                steps.wait_for_all().await?;
+            }
+            if !is_root {
+                steps.wait_for(root).await?;
+                let payload = steps.board.payload(root, chunk.len());
+                payload.copy_to(buffer, chunk.start);
+            }
         }
-        steps.post();
-        if chunk.start == 0 && bytes > longest {
-            steps.wait_for_all()?;
-        }
-        if !is_root {
-            steps.wait_for(root)?;
-            let payload = steps.board.payload(root, chunk.len());
-            payload.copy_to(buffer, chunk.start);
-        }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 /// Short chunks let the reader start early, and long ones need fewer stamps.
@@ -65,89 +69,93 @@ pub(super) fn pipeline_chunk(bytes: usize) -> usize {
         .clamp(SHORTEST_CHUNK, SLOT_BYTES)
 }
 
-pub(super) fn allgather(steps: &mut Steps<'_>, send: Option<&Buffer>, recv: &Buffer) -> Outcome {
-    let Team { me, size, .. } = *steps.team;
-    let block = recv.bytes() / size;
-    if let Some(send) = send {
-        steps.team.expect_bytes(me, send.bytes(), block);
-    }
-    if !open_blocks(steps, Family::Allgather, block)? {
-        return Ok(());
-    }
-    let (source, start) = send.map_or((recv, me * block), |send| (send, 0));
-    if size == 2 {
-        return exchange(steps, send, |_| start, recv, block);
-    }
-    for chunk in chunks(block, SLOT_BYTES) {
-        let len = chunk.len();
-        steps.advance()?;
-        steps.board.fill_payload(source, start + chunk.start, len);
-        steps.post();
-        if let Some(send) = send {
-            recv.copy_range_from(me * block + chunk.start, send, chunk.start, len);
-        }
-        steps.wait_for_all()?;
-        for rank in steps.others() {
-            let payload = steps.board.payload(rank, len);
-            payload.copy_to(recv, rank * block + chunk.start);
-        }
-    }
-    Ok(())
-}
-
-#[inline(always)]
-pub(super) fn alltoall(steps: &mut Steps<'_>, send: Option<&Buffer>, recv: &Buffer) -> Outcome {
-    let team = steps.team;
-    let block = recv.bytes() / team.size;
-    if let Some(send) = send {
-        team.expect_bytes(team.me, send.bytes(), recv.bytes());
-    }
-    if !open_blocks(steps, Family::Alltoall, block)? {
-        return Ok(());
-    }
-    exchange(steps, send, |rank| rank * block, recv, block)
-}
-
-/// Gives each rank the block that starts at `start_of(rank)` in `send`, or in `recv` if in place.
-#[inline(always)]
-fn exchange(
+pub(super) async fn allgather(
     steps: &mut Steps<'_>,
     send: Option<&Buffer>,
-    start_of: impl Fn(usize) -> usize,
-    recv: &Buffer,
-    block: usize,
+    all: Blocks<'_>,
 ) -> Outcome {
-    let me = steps.team.me;
-    for chunk in chunks(block, steps.board.pair_bytes) {
-        let (offset, len) = (chunk.start, chunk.len());
-        steps.advance()?;
-        for rank in steps.others() {
-            let area = steps.outgoing(rank, len);
-            area.fill(send.unwrap_or(recv), start_of(rank) + offset);
-        }
+    let Team { me, size, .. } = *steps.team;
+    let (home, place) = all.locate(me);
+    let (source, own) = send.map_or((home, place.clone()), |send| (send, 0..send.bytes()));
+    steps.team.expect_bytes(me, own.len(), place.len());
+    let (most, detail) = match all {
+        Blocks::Listed(blocks) => (longest(blocks), digest(blocks.iter().map(Buffer::bytes))),
+        _ => (place.len(), 0),
+    };
+    steps.open(Family::Allgather, detail, most * size)?;
+    if most == 0 || steps.team.call.has_failed() {
+        return steps.pass().await;
+    }
+    if size == 2 {
+        return exchange(steps, |_| (source, own.clone()), all, most, send.is_some()).await;
+    }
+    for chunk in chunks(most, SLOT_BYTES) {
+        let mine = clip(own.clone(), &chunk);
+        steps.advance().await?;
+        steps.board.fill_payload(source, mine.start, mine.len());
         steps.post();
         if let Some(send) = send {
-            recv.copy_range_from(me * block + offset, send, start_of(me) + offset, len);
+            home.copy_range_from(place.start + mine.start, send, mine.start, mine.len());
         }
-        steps.trade(len)?;
+        steps.wait_for_all().await?;
         for rank in steps.others() {
-            let area = steps.incoming(rank, len);
-            area.copy_to(recv, rank * block + offset);
+            let (buffer, block) = all.locate(rank);
+            let part = clip(block, &chunk);
+            (steps.board.payload(rank, part.len())).copy_to(buffer, part.start);
         }
     }
     Ok(())
 }
 
-/// Opens an exchange of blocks, and says whether any have to move. If they are empty, misfit or
-/// too large for the board, it takes the only step itself.
 #[inline(always)]
-fn open_blocks(steps: &mut Steps<'_>, family: Family, block: usize) -> Result<bool, Stop> {
-    steps.open(family, 0, block)?;
-    if block == 0 || steps.team.call.has_failed() {
-        steps.pass().map(|()| false)
-    } else if block >= SMALLEST_DIRECT {
-        steps.synchronize().and(Err(Stop::UseMessages))
-    } else {
-        Ok(true)
-    }
+pub(super) fn alltoall(
+    steps: &mut Steps<'_>,
+    send: Option<&Buffer>,
+    recv: &Buffer,
+) -> impl Future<Output = Outcome> {
+    inlined!({
+        let (team, source) = (steps.team, send.unwrap_or(recv));
+        let (all, block) = (Blocks::even(recv, team.size), recv.bytes() / team.size);
+        team.expect_bytes(team.me, source.bytes(), recv.bytes());
+        steps.open(Family::Alltoall, 0, recv.bytes())?;
+        if block == 0 || team.call.has_failed() {
+            return steps.pass().await;
+        }
+        let outgoing = |rank| (source, rank * block..(rank + 1) * block);
+        exchange(steps, outgoing, all, block, send.is_some()).await
+    })
+}
+
+/// Gives each rank the bytes that `outgoing` names for it. No rank has more than `most` for another.
+#[inline(always)]
+fn exchange<'a>(
+    steps: &mut Steps<'_>,
+    outgoing: impl Fn(usize) -> (&'a Buffer, Range<usize>),
+    recv: Blocks<'_>,
+    most: usize,
+    copies_own: bool,
+) -> impl Future<Output = Outcome> {
+    inlined!({
+        for chunk in chunks(most, steps.board.pair_bytes) {
+            let within = |(buffer, block)| (buffer, clip(block, &chunk));
+            steps.advance().await?;
+            for rank in steps.others() {
+                let (source, part) = within(outgoing(rank));
+                (steps.outgoing(rank, part.len(), chunk.len())).fill(source, part.start);
+            }
+            steps.post();
+            if copies_own {
+                let (source, part) = within(outgoing(steps.team.me));
+                let (home, place) = recv.locate(steps.team.me);
+                home.copy_range_from(clip(place, &chunk).start, source, part.start, part.len());
+            }
+            steps.trade(chunk.len()).await?;
+            for rank in steps.others() {
+                let (buffer, block) = recv.locate(rank);
+                let part = clip(block, &chunk);
+                (steps.incoming(rank, part.len(), chunk.len())).copy_to(buffer, part.start);
+            }
+        }
+        Ok(())
+    })
 }

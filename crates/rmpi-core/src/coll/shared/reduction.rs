@@ -1,17 +1,16 @@
 //! Reductions that read their operands straight from the board, in the order that [`Fold`] lays down.
 
-use std::ops::Range;
-
 use rmpi_datatype::{Buffer, Op};
 use rmpi_job::settings::Family;
 
-use super::movement::{chunks, pipeline_chunk};
-use super::steps::{Outcome, Steps, Stop};
+use super::movement::{chunks, clip, pipeline_chunk};
+use super::steps::{Outcome, Steps, Stop, digest};
+use super::tree;
+use crate::board::{Area, Run};
 use crate::coll::algorithms::{Fold, Reduction};
 use crate::coll::blocks::Cuts;
 use crate::coll::scratch;
 use crate::coll::team::Team;
-use crate::comm::board::Area;
 
 /// From this size on, more than two ranks share the arithmetic out, at the price of a second step.
 const SMALLEST_SHARED_OUT: usize = 4 << 10;
@@ -25,35 +24,47 @@ pub(super) fn reduce(
     steps: &mut Steps<'_>,
     reduction: Reduction<'_>,
     root: Option<usize>,
-) -> Outcome {
-    let bytes = reduction.input.bytes();
-    let family = root.map_or(Family::Allreduce, |_| Family::Reduce);
-    steps.open(family, root.unwrap_or(0), bytes)?;
-    let wants_result = root.is_none_or(|root| root == steps.team.me);
-    match (steps.team.size, root) {
-        _ if bytes == 0 => steps.pass(),
-        (2, None) => swap(steps, reduction),
-        (2, Some(_)) => stream(steps, reduction, wants_result),
-        _ if bytes < SMALLEST_SHARED_OUT => all_at_once(steps, reduction, wants_result),
-        _ => share_out(steps, reduction, wants_result),
-    }
+) -> impl Future<Output = Outcome> {
+    inlined!({
+        let (bytes, size) = (reduction.input.bytes(), steps.team.size);
+        let family = root.map_or(Family::Allreduce, |_| Family::Reduce);
+        steps.open(family, root.unwrap_or(0), bytes)?;
+        let wants_result = root.is_none_or(|root| root == steps.team.me);
+        let carries = (steps.board.branch.as_ref()).map(|it| tree::carries(it, size, bytes));
+        match (size, root, carries) {
+            (.., Some(true)) => Box::pin(tree::meet(steps, Some((reduction, wants_result)))).await,
+            _ if bytes == 0 => steps.pass().await,
+            (2, None, _) if bytes <= steps.board.pair_bytes => swap(steps, reduction).await,
+            (2, None, _) => Box::pin(swap_in_chunks(steps, reduction)).await,
+            (2, ..) => stream(steps, reduction, wants_result).await,
+            (.., None) if bytes < SMALLEST_SHARED_OUT => {
+                all_at_once(steps, reduction, wants_result).await
+            }
+            _ => Box::pin(share_out(steps, reduction, wants_result)).await,
+        }
+    })
 }
 
 /// Ranks agree on the bytes of a vector, but may lay them out differently. So before any cuts its
 /// vector, all learn in their first step whether they can do it alike.
-fn propose_cuts(steps: &mut Steps<'_>, vector: &Buffer) -> Outcome {
+async fn propose_cuts(steps: &mut Steps<'_>, vector: &Buffer, by_tree: bool) -> Outcome {
     let datatype = vector.datatype();
     let is_dense = datatype.true_lower_bound() == 0 && datatype.is_contiguous(2);
-    if !is_dense || datatype.size() > LARGEST_ITEM {
-        return steps.synchronize().and(Err(Stop::UseMessages));
+    let can_cut = is_dense && (1..=LARGEST_ITEM).contains(&datatype.size());
+    if can_cut {
+        steps.propose_unit(datatype.size() as u16);
     }
-    steps.propose_unit(datatype.size() as u16);
-    Ok(())
+    if by_tree {
+        steps.meet().await?;
+    } else if !can_cut {
+        steps.synchronize().await?;
+    }
+    can_cut.then_some(()).ok_or(Stop::UseMessages)
 }
 
 /// The items in `area`, laid out as those of `model`: where they lie, unless that has gaps.
 #[inline(always)]
-fn operand_in(area: Area<'_>, model: &Buffer) -> Buffer {
+pub(super) fn operand_in(area: Area<'_>, model: &Buffer) -> Buffer {
     (area.items(model.count(), model.datatype())).unwrap_or_else(|| {
         let unpacked = scratch::like(model);
         area.copy_to(&unpacked, 0);
@@ -61,69 +72,64 @@ fn operand_in(area: Area<'_>, model: &Buffer) -> Buffer {
     })
 }
 
-/// Calls `step` on each chunk of the vector, of at most `longest` bytes.
-#[inline(always)]
-fn in_chunks(
-    reduction: Reduction<'_>,
-    longest: usize,
-    mut step: impl FnMut(Reduction<'_>) -> Outcome,
-) -> Outcome {
-    let Reduction { input, output, op } = reduction;
-    if input.bytes() <= longest {
-        return step(reduction);
-    }
-    chunks(input.count(), longest / input.datatype().size()).try_for_each(|chunk| {
-        let [input, output] = &[input, output].map(|vector| vector.slice(chunk.start, chunk.len()));
-        step(Reduction { input, output, op })
-    })
+/// The input and the output in chunks of at most `longest` bytes.
+fn in_chunks(reduction: Reduction<'_>, longest: usize) -> impl Iterator<Item = [Buffer; 2]> {
+    let Reduction { input, output, .. } = reduction;
+    let items = match input.bytes() <= longest {
+        true => input.count(),
+        false => longest / input.datatype().size(),
+    };
+    chunks(input.count(), items)
+        .map(move |chunk| [input, output].map(|it| it.slice(chunk.start, chunk.len())))
 }
 
 /// Two ranks swap their vectors, and each does all the arithmetic.
 #[inline(always)]
-fn swap(steps: &mut Steps<'_>, reduction: Reduction<'_>) -> Outcome {
-    if reduction.input.bytes() > steps.board.pair_bytes {
-        return swap_in_chunks(steps, reduction);
-    }
-    let (other, len) = (1 - steps.team.me, reduction.input.bytes());
-    steps.advance()?;
-    steps.outgoing(other, len).fill(reduction.input, 0);
-    steps.post();
-    steps.trade(len)?;
-    combine_pair(reduction, steps.incoming(other, len), other);
-    Ok(())
-}
-
-#[inline(never)]
-fn swap_in_chunks(steps: &mut Steps<'_>, reduction: Reduction<'_>) -> Outcome {
-    propose_cuts(steps, reduction.input)?;
-    in_chunks(reduction, steps.board.pair_bytes, |chunk| {
-        swap(steps, chunk)
+fn swap(steps: &mut Steps<'_>, reduction: Reduction<'_>) -> impl Future<Output = Outcome> {
+    inlined!({
+        let (other, len) = (1 - steps.team.me, reduction.input.bytes());
+        steps.advance().await?;
+        steps.outgoing(other, len, len).fill(reduction.input, 0);
+        steps.post();
+        steps.trade(len).await?;
+        combine_pair(reduction, steps.incoming(other, len, len), other);
+        Ok(())
     })
 }
 
+async fn swap_in_chunks(steps: &mut Steps<'_>, reduction: Reduction<'_>) -> Outcome {
+    propose_cuts(steps, reduction.input, false).await?;
+    for [input, output] in in_chunks(reduction, steps.board.pair_bytes) {
+        let (input, output, op) = (&input, &output, reduction.op);
+        swap(steps, Reduction { input, output, op }).await?;
+    }
+    Ok(())
+}
+
 /// One of two ranks writes a chunk while the root reduces the one before.
-fn stream(steps: &mut Steps<'_>, reduction: Reduction<'_>, is_root: bool) -> Outcome {
+async fn stream(steps: &mut Steps<'_>, reduction: Reduction<'_>, is_root: bool) -> Outcome {
     let (other, bytes) = (1 - steps.team.me, reduction.input.bytes());
     let longest = pipeline_chunk(bytes);
     let mut must_compare = bytes > longest;
     if must_compare {
-        propose_cuts(steps, reduction.input)?;
+        propose_cuts(steps, reduction.input, false).await?;
     }
-    in_chunks(reduction.for_result(is_root), longest, |chunk| {
-        let len = chunk.input.bytes();
-        steps.advance()?;
+    for [input, output] in in_chunks(reduction.for_result(is_root), longest) {
+        let (input, output, op, len) = (&input, &output, reduction.op, input.bytes());
+        steps.advance().await?;
         if !is_root {
-            steps.board.fill_payload(chunk.input, 0, len);
+            steps.board.fill_payload(input, 0, len);
         }
         steps.post();
         if std::mem::take(&mut must_compare) || is_root {
-            steps.wait_for_all()?;
+            steps.wait_for_all().await?;
         }
         if is_root {
-            combine_pair(chunk, steps.board.payload(other, len), other);
+            let theirs = steps.board.payload(other, len);
+            combine_pair(Reduction { input, output, op }, theirs, other);
         }
-        Ok(())
-    })
+    }
+    Ok(())
 }
 
 #[inline(always)]
@@ -137,97 +143,145 @@ fn combine_pair(reduction: Reduction<'_>, theirs: Area<'_>, other: usize) {
 }
 
 /// Every rank posts its short vector, and those that want the result each reduce them all.
-fn all_at_once(steps: &mut Steps<'_>, reduction: Reduction<'_>, wants_result: bool) -> Outcome {
+async fn all_at_once(steps: &mut Steps<'_>, reduction: Reduction<'_>, is_wanted: bool) -> Outcome {
     let Reduction { input, output, op } = reduction;
-    steps.advance()?;
+    steps.advance().await?;
     steps.board.fill_payload(input, 0, input.bytes());
     steps.post();
-    if wants_result {
-        steps.wait_for_all()?;
+    if is_wanted {
+        steps.wait_for_all().await?;
         let operand = |rank| operand_in(steps.board.payload(rank, input.bytes()), input);
-        total(steps.team.size, op, &operand, output);
+        total(steps.team.size, op, operand, output);
     }
     Ok(())
 }
 
+/// The step that hands each rank its share, which `share_of` gives in items, of every input.
+async fn deal(steps: &mut Steps<'_>, input: &Buffer, share_of: impl Fn(usize) -> Run) -> Outcome {
+    let item = input.datatype().size();
+    steps.advance().await?;
+    for rank in steps.others() {
+        let share = share_of(rank);
+        (steps.board.pair_buffer(rank, share.len() * item)).fill(input, share.start * item);
+    }
+    steps.post();
+    steps.trade(steps.board.pair_bytes).await
+}
+
+/// Combines what [`deal`] has brought with this rank's own share.
+fn total_dealt(steps: &Steps<'_>, op: &Op, mine: &Buffer, out: &Buffer) {
+    let operand = |rank| match rank == steps.team.me {
+        true => mine.clone(),
+        false => operand_in(steps.board.pair_buffer(rank, mine.bytes()), mine),
+    };
+    total(steps.team.size, op, operand, out);
+}
+
 /// Each rank is handed one share of every vector, reduces it, and posts that share of the result.
-fn share_out(steps: &mut Steps<'_>, reduction: Reduction<'_>, wants_result: bool) -> Outcome {
+async fn share_out(steps: &mut Steps<'_>, reduction: Reduction<'_>, is_wanted: bool) -> Outcome {
     let Team { me, size, .. } = *steps.team;
-    propose_cuts(steps, reduction.input)?;
+    propose_cuts(steps, reduction.input, steps.board.branch.is_some()).await?;
     let item = reduction.input.datatype().size();
     let longest = steps.board.pair_bytes / item * item * size;
-    let reduction = reduction.for_result(wants_result);
-    in_chunks(reduction, longest, |Reduction { input, output, op }| {
+    for [input, output] in in_chunks(reduction.for_result(is_wanted), longest) {
         let cuts = Cuts::balanced(input.count(), size);
-        let share_of = |rank: usize| cuts.start(rank + 1) - cuts.start(rank);
-        steps.advance()?;
-        for rank in steps.others() {
-            let share = steps.board.pair_buffer(rank, share_of(rank) * item);
-            share.fill(input, cuts.start(rank) * item);
-        }
-        steps.post();
-        steps.wait_for_all()?;
-        steps.board.swap_pair_buffers();
-
-        steps.advance()?;
-        let (board, mine) = (&*steps.board, cuts.block(input, me));
-        let operand = |rank| match rank == me {
-            true => mine.clone(),
-            false => operand_in(board.pair_buffer(rank, mine.bytes()), &mine),
-        };
+        let share_of = |rank: usize| cuts.start(rank)..cuts.start(rank + 1);
+        deal(steps, &input, share_of).await?;
+        steps.advance().await?;
+        let mine = cuts.block(&input, me);
         // These items have no gaps, so the total is written on the board.
-        let result = operand_in(board.payload(me, mine.bytes()), &mine);
-        total(size, op, &operand, &result);
+        let result = operand_in(steps.board.payload(me, mine.bytes()), &mine);
+        total_dealt(steps, reduction.op, &mine, &result);
         steps.post();
-        if wants_result {
-            steps.wait_for_all()?;
+        if is_wanted {
+            steps.wait_for_all().await?;
             for rank in 0..size {
-                let share = steps.board.payload(rank, share_of(rank) * item);
-                share.copy_to(output, cuts.start(rank) * item);
+                let share = steps.board.payload(rank, share_of(rank).len() * item);
+                share.copy_to(&output, cuts.start(rank) * item);
             }
         }
-        Ok(())
-    })
-}
-
-/// Combines the operands of two or more ranks into `out`, which overlaps none of them.
-fn total(ranks: usize, op: &Op, operand: &dyn Fn(usize) -> Buffer, out: &Buffer) {
-    let fold = Fold::new(ranks, 0);
-    let levels = fold.positions.ilog2() as usize;
-    let spare = scratch::items(out.count() * levels, out.datatype());
-    Tree {
-        fold,
-        op,
-        operand,
-        spare,
     }
-    .total(0..fold.positions, out);
+    Ok(())
 }
 
-struct Tree<'a> {
+/// This rank's share lands at the start of the output.
+pub(super) async fn reduce_scatter(
+    steps: &mut Steps<'_>,
+    reduction: Reduction<'_>,
+    cuts: Cuts<'_>,
+) -> Outcome {
+    let (Reduction { input, output, op }, Team { me, size, .. }) = (reduction, *steps.team);
+    let (block, item) = (|it| cuts.start(it)..cuts.start(it + 1), input.datatype().size());
+    let counts = (0..size).map(|rank| block(rank).len());
+    let detail = digest(counts.clone().map(|count| count * item));
+    steps.open(Family::ReduceScatter, detail, input.bytes())?;
+    if input.bytes() == 0 {
+        return steps.pass().await;
+    }
+    propose_cuts(steps, input, false).await?;
+    // In place, the result would overwrite shares that are still to be dealt.
+    let room = (reduction.is_in_place()).then(|| scratch::like(&cuts.block(input, me)));
+    let result = room.as_ref().unwrap_or(output);
+    for chunk in chunks(counts.fold(0, usize::max), steps.board.pair_bytes / item) {
+        deal(steps, input, |rank| clip(block(rank), &chunk)).await?;
+        let own = clip(block(me), &chunk);
+        if !own.is_empty() {
+            let out = result.slice(chunk.start, own.len());
+            total_dealt(steps, op, &input.slice(own.start, own.len()), &out);
+        }
+    }
+    room.inspect(|room| output.copy_from(room));
+    Ok(())
+}
+
+/// Combines each rank's operand into `out`, which overlaps none of them.
+fn total(ranks: usize, op: &Op, operand: impl Fn(usize) -> Buffer, out: &Buffer) {
+    let posted = |run: &Run| (run.len() == 1).then(|| operand(run.start));
+    Operands::new(ranks, op, &posted, out).total_into(0..ranks, out);
+}
+
+/// The totals of runs of ranks, from those of shorter runs that have been posted.
+pub(super) struct Operands<'a, F> {
     fold: Fold,
     op: &'a Op,
-    operand: &'a dyn Fn(usize) -> Buffer,
+    posted: &'a F,
     /// Room for the total of one left branch on each level.
     spare: Buffer,
 }
 
-impl Tree<'_> {
-    /// The total of these positions: in `room`, or where it was posted if it is one rank's operand.
-    fn total(&self, positions: Range<usize>, room: &Buffer) -> Buffer {
-        let ranks = self.fold.ranks(positions.clone());
-        let (left, right) = match ranks.len() {
-            1 => return (self.operand)(ranks.start),
-            2 => ((self.operand)(ranks.start), (self.operand)(ranks.start + 1)),
-            _ => {
-                let middle = positions.start.midpoint(positions.end);
-                let level = positions.len().ilog2() as usize - 1;
-                let left_room = self.spare.slice(level * room.count(), room.count());
-                let left = self.total(positions.start..middle, &left_room);
-                (left, self.total(middle..positions.end, room))
-            }
+impl<'a, F: Fn(&Run) -> Option<Buffer>> Operands<'a, F> {
+    pub fn new(ranks: usize, op: &'a Op, posted: &'a F, model: &Buffer) -> Self {
+        let spare = match (ranks - 1).ilog2() as usize {
+            0 => Buffer::empty(),
+            levels => scratch::items(model.count() * levels, model.datatype()),
         };
-        self.op.combine(&left, &right, room);
-        room.clone()
+        let fold = Fold::new(ranks, 0);
+        Operands {
+            fold,
+            op,
+            posted,
+            spare,
+        }
+    }
+
+    pub fn total_into(&self, run: Run, out: &Buffer) {
+        match (self.posted)(&run) {
+            Some(total) => out.copy_from(&total),
+            None => self.combine(run, out, 0),
+        }
+    }
+
+    fn combine(&self, run: Run, out: &Buffer, depth: usize) {
+        let total = |run: Run, room: &dyn Fn() -> Buffer| {
+            (self.posted)(&run).unwrap_or_else(|| {
+                let room = room();
+                self.combine(run, &room, depth + 1);
+                room
+            })
+        };
+        let middle = self.fold.middle(&run);
+        let spare = || self.spare.slice(depth * out.count(), out.count());
+        let left = total(run.start..middle, &spare);
+        (self.op).combine(&left, &total(middle..run.end, &|| out.clone()), out);
     }
 }

@@ -1,4 +1,4 @@
-//! The words by which the ranks of a [board](super::board) order their steps, and wake each other.
+//! The words by which the ranks of a [board](super) order their steps, and wake each other.
 //!
 //! A rank that is about to sleep announces that, fences and looks again. One that has posted fences
 //! and looks for sleepers. So either the sleeper sees the post, or the poster sees the sleeper.
@@ -6,13 +6,11 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
-use std::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub(super) use std::sync::atomic::{AtomicU32, AtomicU64, fence};
 
 #[cfg(loom)]
-use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
+pub(super) use loom::sync::atomic::{AtomicU32, AtomicU64, fence};
 
-/// Every rank reads from every other, which stops paying with more ranks than this.
-pub(crate) const MOST_RANKS: usize = if cfg!(loom) { 2 } else { 64 };
 pub(crate) const SLOTS: u64 = if cfg!(loom) { 2 } else { 8 };
 const LABEL_BITS: u32 = 16;
 
@@ -35,7 +33,7 @@ pub(crate) struct Notice {
 
 #[derive(Default)]
 #[repr(C)]
-pub(super) struct Head {
+pub(crate) struct Head {
     stamp: AtomicU64,
     /// The size, and below it the unit.
     size: AtomicU64,
@@ -68,43 +66,73 @@ impl Head {
     }
 }
 
-/// Written only when a rank sleeps or gives up.
-#[cfg_attr(loom, derive(Default))]
+/// Written only when a rank sleeps or gives up, and when the board changes hands.
 #[repr(C, align(128))]
 pub(crate) struct Header {
-    sleepers: AtomicU32,
+    pub(super) sleepers: AtomicU32,
     /// Not zero once a rank has left a step unfinished, after which nobody may use the board.
     pub abandoned: AtomicU32,
-    /// For each sleeping rank, one more than the rank that must wake it.
-    awaits: [AtomicU32; MOST_RANKS],
+    /// How many ranks have yet to give it back, or [`RETIRED`].
+    pub(super) users: AtomicU32,
 }
 
+const RETIRED: u32 = u32::MAX;
+
 impl Header {
-    /// Calls `await_wake` if, and only if, `waker` will send or has sent a wake-up.
-    pub fn sleep(
-        &self,
-        me: usize,
-        waker: usize,
-        is_needless: impl FnOnce() -> bool,
-        await_wake: impl FnOnce(),
-    ) {
+    /// Takes an idle board for all its ranks.
+    pub(super) fn claim(&self, ranks: usize) -> bool {
+        self.abandoned.load(SeqCst) == 0 && self.replace_idle(ranks as u32)
+    }
+
+    pub(super) fn give_back(&self) {
+        self.users.fetch_sub(1, SeqCst);
+    }
+
+    /// Whether the board will never be used again, which this sees to if it is idle.
+    pub(super) fn retire(&self) -> bool {
+        self.replace_idle(RETIRED) || self.is_retired()
+    }
+
+    pub(super) fn is_retired(&self) -> bool {
+        self.users.load(SeqCst) == RETIRED
+    }
+
+    fn replace_idle(&self, users: u32) -> bool {
+        (self.users.compare_exchange(0, users, SeqCst, SeqCst)).is_ok()
+    }
+}
+
+pub(crate) struct Sleepers<'a> {
+    pub(super) count: &'a AtomicU32,
+    /// For each sleeping rank, one more than the rank that must wake it.
+    pub(super) awaits: &'a [AtomicU32],
+}
+
+impl Sleepers<'_> {
+    /// The caller then looks again, and either withdraws or awaits the wake-up.
+    pub fn announce(&self, me: usize, waker: usize) {
         self.awaits[me].store(waker as u32 + 1, SeqCst);
-        self.sleepers.fetch_add(1, SeqCst);
+        self.count.fetch_add(1, SeqCst);
         fence(SeqCst);
-        if !is_needless() || self.awaits[me].swap(0, SeqCst) == 0 {
-            await_wake();
-        }
-        self.sleepers.fetch_sub(1, SeqCst);
+    }
+
+    /// False if it is too late, and the wake-up must be awaited.
+    pub fn withdraw(&self, me: usize) -> bool {
+        self.awaits[me].swap(0, SeqCst) != 0
+    }
+
+    pub fn end_sleep(&self) {
+        self.count.fetch_sub(1, SeqCst);
     }
 
     #[inline(always)]
-    pub fn has_sleepers(&self) -> bool {
+    pub fn exist(&self) -> bool {
         fence(SeqCst);
-        self.sleepers.load(SeqCst) != 0
+        self.count.load(SeqCst) != 0
     }
 
     /// Whether `me` now owes `sleeper` a wake-up.
-    pub fn take_sleeper(&self, sleeper: usize, me: usize) -> bool {
+    pub fn take(&self, sleeper: usize, me: usize) -> bool {
         (self.awaits[sleeper].compare_exchange(me as u32 + 1, 0, SeqCst, SeqCst)).is_ok()
     }
 }
@@ -166,18 +194,26 @@ mod models {
     /// Loom fails a run in which a thread blocks for ever, or a message is left over.
     #[test]
     fn a_sleeper_gets_one_wake_up_or_needs_none() {
+        fn sleepers(words: &[AtomicU32; 3]) -> Sleepers<'_> {
+            let [count, awaits @ ..] = words;
+            Sleepers { count, awaits }
+        }
         loom::model(|| {
-            let board = Arc::<(Header, Head)>::default();
+            let board = Arc::<([AtomicU32; 3], Head)>::default();
             let (theirs, (wake, woken)) = (board.clone(), mpsc::channel());
             let poster = thread::spawn(move || {
-                let (header, head) = &*theirs;
+                let (sleepers, head) = (sleepers(&theirs.0), &theirs.1);
                 head.post(1, notice(1));
-                if header.has_sleepers() && header.take_sleeper(1, 0) {
+                if sleepers.exist() && sleepers.take(1, 0) {
                     wake.send(()).unwrap();
                 }
             });
-            let (header, head) = &*board;
-            header.sleep(1, 0, || head.notice(1).is_some(), || woken.recv().unwrap());
+            let (sleepers, head) = (sleepers(&board.0), &board.1);
+            sleepers.announce(1, 0);
+            if !(head.notice(1).is_some() && sleepers.withdraw(1)) {
+                woken.recv().unwrap();
+            }
+            sleepers.end_sleep();
             assert!(head.notice(1).is_some());
             poster.join().unwrap();
             assert!(woken.try_recv().is_err());

@@ -1,7 +1,8 @@
-//! The layout of the memory that a host's ranks share, and the ordering rules for it.
+//! The layout of the memory that a host's ranks share, and the ordering rules for it. It knows no
+//! collective.
 //!
 //! ```text
-//! Header | rank 0: slot 0 .. slot 7 | rank 1: ... | two pair buffers for each pair of ranks
+//! Header | whom each sleeper awaits | rank 0: slot 0 .. slot 7 | rank 1: ... | two pair buffers for each pair of ranks
 //! slot: 48 bytes of payload, stamp, size | a longer payload
 //! ```
 //!
@@ -20,20 +21,31 @@
 //! outside the segment: no address or length is taken from it.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
+mod pool;
+mod stamps;
+mod tree;
+
 use std::marker::PhantomData;
 use std::slice;
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rmpi_datatype::{Buffer, Datatype};
-use rmpi_transport::shm::{Backoff, STREAMABLE, Segment, Store, StoreChoice};
+use rmpi_transport::Peer;
+use rmpi_transport::shm::{Backoff, STREAMABLE, Segment, Store, StoreChoice, Ticket};
 
-use super::stamps::{Head, Header, Notice, SLOTS};
+pub(crate) use pool::{Held, Pool};
+use stamps::{AtomicU32, Head, Header, Sleepers};
+pub(crate) use stamps::{Notice, SLOTS, step_to_await};
+pub(crate) use tree::{Branch, Run, Tree};
 
+/// A notice has room for a root below this.
+pub(crate) const MOST_RANKS: usize = 4096;
 pub(crate) const SLOT_BYTES: usize = 64 << 10;
+/// A broadcast of up to this size takes one step.
+pub(crate) const SHORTEST_CHUNK: usize = 8 << 10;
 
-/// What one rank's pair buffers hold together, at most. It should fit in a core's own cache.
+/// What one rank's pair buffers hold together, among up to 64 ranks. It should fit in a core's own cache.
 const PAIR_BUFFERS_BYTES: usize = 256 << 10;
 
 const LINE: usize = 64;
@@ -41,36 +53,26 @@ const INLINE_BYTES: usize = 48;
 /// The odd lines spread the slots' heads over the sets of a cache.
 const SLOT_STRIDE: usize = SLOT_BYTES + 2 * LINE;
 
-/// How many boards this process has.
-pub(crate) static BOARDS: AtomicUsize = AtomicUsize::new(0);
-
-/// A communicator gets a board once it has been used enough to deserve one.
-pub(crate) enum State {
-    Unused { calls: u32 },
-    Ready(Board),
-    Refused,
-}
-
-impl Default for State {
-    fn default() -> State {
-        State::Unused { calls: 0 }
-    }
-}
-
 pub(crate) struct Board {
     segment: Segment,
-    ranks: usize,
+    pub ranks: usize,
     me: usize,
+    /// The processes, if another communicator of theirs may have the board after this one.
+    pub members: Vec<Peer>,
+    pub branch: Option<Arc<Branch>>,
     /// How much a pair buffer holds.
     pub pair_bytes: usize,
     /// Whether the pair buffers have been traded an odd number of times.
     traded: bool,
     stores: StoreChoice,
-    pub backoff: Cell<Backoff>,
+    pub backoff: Backoff,
     /// The step that this rank is in. The first is 1, as a new segment holds zeros.
     pub step: u64,
     /// A step that every rank is known to have posted.
     pub horizon: u64,
+    /// The lines of slots that this rank has used, each with its writer.
+    #[cfg(test)]
+    pub lines_read: std::sync::Mutex<std::collections::BTreeSet<(usize, usize)>>,
 }
 
 impl Board {
@@ -80,17 +82,55 @@ impl Board {
 
     pub fn new(segment: Segment, ranks: usize, me: usize) -> Board {
         assert!(segment.len() >= Board::bytes_for(ranks) && me < ranks);
-        BOARDS.fetch_add(1, Relaxed);
-        Board {
+        let board = Board {
             segment,
             ranks,
             me,
+            members: Vec::new(),
+            branch: None,
             pair_bytes: pair_bytes(ranks),
             traded: false,
             stores: StoreChoice::default(),
-            backoff: Cell::default(),
+            backoff: Backoff::default(),
             step: 0,
             horizon: 0,
+            #[cfg(test)]
+            lines_read: Default::default(),
+        };
+        board.header().users.fetch_add(1, Relaxed);
+        board
+    }
+
+    pub fn ticket(&self) -> Ticket {
+        self.segment.ticket()
+    }
+
+    /// A step beyond any that a rank has posted, even if they did not all take the same ones.
+    pub fn step_past_all(&self) -> u64 {
+        self.step + 2 * SLOTS
+    }
+
+    /// Goes on for another communicator, once every rank has given the board back.
+    pub fn resume(&mut self, step: u64) {
+        (self.step, self.horizon, self.traded) = (step, step, false);
+    }
+
+    #[inline(always)]
+    pub fn sleepers(&self) -> Sleepers<'_> {
+        let first = self.segment.base().wrapping_add(size_of::<Header>());
+        // SAFETY: a word for each rank follows the header, and all access it atomically.
+        let awaits = unsafe { slice::from_raw_parts(first.cast(), self.ranks) };
+        let count = &self.header().sleepers;
+        Sleepers { count, awaits }
+    }
+
+    #[inline(always)]
+    fn note_read(&self, _writer: usize, _start: *mut u8, _len: usize) {
+        #[cfg(test)]
+        {
+            let offset = _start.addr() - self.segment.base().addr();
+            let lines = offset / LINE..(offset + _len).div_ceil(LINE);
+            rmpi_job::locked(&self.lines_read).extend(lines.map(|line| (_writer, line)));
         }
     }
 
@@ -104,12 +144,13 @@ impl Board {
     fn slot(&self, rank: usize, step: u64) -> *mut u8 {
         assert!(rank < self.ranks);
         let index = rank * SLOTS as usize + (step % SLOTS) as usize;
-        let offset = size_of::<Header>() + index * SLOT_STRIDE;
+        let offset = slots_offset(self.ranks) + index * SLOT_STRIDE;
         self.segment.base().wrapping_add(offset)
     }
 
     #[inline(always)]
-    fn head(&self, rank: usize, step: u64) -> &Head {
+    pub fn head(&self, rank: usize, step: u64) -> &Head {
+        self.note_read(rank, self.slot(rank, step), LINE);
         // SAFETY: the head lies inside the slot, is aligned, and no payload overlaps it.
         unsafe { &*self.slot(rank, step).add(INLINE_BYTES).cast() }
     }
@@ -122,17 +163,14 @@ impl Board {
         rmpi_copy::prefetch_to_write(self.slot(self.me, self.step + 1));
     }
 
-    #[inline(always)]
-    pub fn notice(&self, rank: usize, step: u64) -> Option<Notice> {
-        self.head(rank, step).notice(step)
-    }
-
     /// The `len` bytes in the slot of `rank` for this step. A few share their line with the stamp.
     #[inline(always)]
     pub fn payload(&self, rank: usize, len: usize) -> Area<'_> {
         assert!(len <= SLOT_BYTES);
         let offset = if len <= INLINE_BYTES { 0 } else { LINE };
-        Area::new(self.slot(rank, self.step).wrapping_add(offset), len)
+        let start = self.slot(rank, self.step).wrapping_add(offset);
+        self.note_read(rank, start, len);
+        Area::new(start, len)
     }
 
     /// Fills this rank's payload from `offset` of `source`, with the kind of store that is faster here.
@@ -187,19 +225,19 @@ impl Board {
     }
 }
 
-impl Drop for Board {
-    fn drop(&mut self) {
-        BOARDS.fetch_sub(1, Relaxed);
-    }
+#[inline(always)]
+fn slots_offset(ranks: usize) -> usize {
+    size_of::<Header>() + (ranks * size_of::<AtomicU32>()).next_multiple_of(2 * LINE)
 }
 
 #[inline(always)]
 fn pair_buffers_offset(ranks: usize) -> usize {
-    size_of::<Header>() + ranks * SLOTS as usize * SLOT_STRIDE
+    slots_offset(ranks) + ranks * SLOTS as usize * SLOT_STRIDE
 }
 
-fn pair_bytes(ranks: usize) -> usize {
-    SLOT_BYTES.min(PAIR_BUFFERS_BYTES / ranks.next_power_of_two())
+#[inline]
+pub(crate) fn pair_bytes(ranks: usize) -> usize {
+    SLOT_BYTES.min(PAIR_BUFFERS_BYTES >> ranks.min(64).next_power_of_two().ilog2())
 }
 
 /// Bytes of a slot or a pair buffer, which the rules above let this rank write or read.
@@ -218,6 +256,26 @@ impl Area<'_> {
             len,
             board: PhantomData,
         }
+    }
+
+    #[inline(always)]
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset <= self.len && len <= self.len - offset);
+        Area::new(self.start.wrapping_add(offset), len)
+    }
+
+    #[inline]
+    pub fn word(self, index: usize) -> u32 {
+        let start = self.part(index * size_of::<u32>(), size_of::<u32>()).start;
+        // SAFETY: the word lies in the area, whose writer has finished.
+        unsafe { start.cast::<u32>().read_unaligned() }
+    }
+
+    #[inline]
+    pub fn set_word(self, index: usize, word: u32) {
+        let start = self.part(index * size_of::<u32>(), size_of::<u32>()).start;
+        // SAFETY: the word lies in the area, which nobody else uses in this step.
+        unsafe { start.cast::<u32>().write_unaligned(word) }
     }
 
     #[inline(always)]
@@ -262,15 +320,15 @@ mod tests {
     #[test]
     fn a_step_stays_posted_when_its_slot_is_used_again() {
         let mut board = Board::new(Segment::create(Board::bytes_for(1)).unwrap(), 1, 0);
-        assert!(board.notice(0, 1).is_none());
+        assert!(board.head(0, 1).notice(1).is_none());
         board.step = 1 + SLOTS;
         board.post(Notice {
             label: 7,
             bytes: 0,
             unit: 0,
         });
-        assert!(board.notice(0, 1).is_some());
-        assert!(board.notice(0, 1 + SLOTS).is_some());
-        assert!(board.notice(0, 1 + 2 * SLOTS).is_none());
+        assert!(board.head(0, 1).notice(1).is_some());
+        assert!(board.head(0, 1 + SLOTS).notice(1 + SLOTS).is_some());
+        assert!(board.head(0, 1 + 2 * SLOTS).notice(1 + 2 * SLOTS).is_none());
     }
 }
