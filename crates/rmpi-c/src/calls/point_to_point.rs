@@ -1,15 +1,12 @@
 //! Sends, receives and probes.
 
-use std::sync::Mutex;
-
 use rmpi_core::{Message, Mode, Persistent, Rank, Status, Tag};
 use rmpi_datatype::Buffer;
-use rmpi_job::locked;
 
 use super::{Comm, OutRequest};
 use crate::boundary::{CStatus, Out, Owner};
 use crate::failure::Result;
-use crate::handles::{Handle, Kind, Ref, Reserved};
+use crate::handles::{Handle, Kind, Ref, Reserved, Serial};
 use crate::mpi;
 use crate::objects::{Matched, Request, RequestKind, report};
 use crate::process;
@@ -199,40 +196,43 @@ fn hand_over(found: Message, comm: Comm, message: &OutMessage, status: Option<CS
         return message.set_handle(Handle::of(mpi::MESSAGE_NO_PROC));
     }
     message.create(Matched {
-        message: Mutex::new(Some(found)),
+        message: Serial::new(Some(found)),
         comm: comm.handle(),
     })
 }
 
-fn start_receiving(buffer: &Buffer, place: &OutMessage) -> Result<(rmpi_core::Request, Owner)> {
-    let (mut message, mut owner) = (None, Owner::Default);
-    if !place.handle().is(mpi::MESSAGE_NO_PROC) {
-        let matched = place.get()?;
-        (message, owner) = (
-            locked(&matched.message).take(),
-            Owner::Object(Kind::Comm, matched.comm),
-        );
-        matched.free()?;
-    }
+#[inline]
+fn take_message(place: &OutMessage) -> Result<(Message, Owner)> {
+    let take = |it: &Matched| {
+        (
+            it.message.with(Option::take),
+            Owner::Object(Kind::Comm, it.comm),
+        )
+    };
+    let (message, owner) = match Ref::free_near(place.handle(), |it| Some(take(it))) {
+        Some(taken) => taken,
+        None if place.handle().is(mpi::MESSAGE_NO_PROC) => (None, Owner::Default),
+        None => {
+            let matched = place.get()?;
+            let taken = take(&matched);
+            matched.free()?;
+            taken
+        }
+    };
     place.set_null()?;
     let runtime = process::runtime()?;
-    Ok((
-        message
-            .unwrap_or_else(|| Message::null(runtime))
-            .receive(buffer),
-        owner,
-    ))
+    Ok((message.unwrap_or_else(|| Message::null(runtime)), owner))
 }
 
 pub fn mrecv(buffer: Buffer, message: OutMessage, status: Option<CStatus>) -> Result {
-    let (receive, owner) = start_receiving(&buffer, &message)?;
-    report(Some(receive.wait()), status).map_err(|failure| failure.raised_on(owner))
+    let (message, owner) = take_message(&message)?;
+    report(Some(message.receive_now(&buffer)), status).map_err(|failure| failure.raised_on(owner))
 }
 
 pub fn imrecv(buffer: Buffer, message: OutMessage, request: OutRequest) -> Result {
-    let (receive, owner) = start_receiving(&buffer, &message)?;
+    let (message, owner) = take_message(&message)?;
     request.create(Request {
-        kind: RequestKind::Once(receive),
+        kind: RequestKind::Once(message.receive(&buffer)),
         owner,
     })
 }

@@ -4,10 +4,12 @@
 //! ABI: two set bits, the kind (4 bits) and an index into that kind's [`Table`] (26).
 
 mod reference;
+mod serial;
 mod table;
 
 pub(crate) use reference::object;
 pub use reference::{Object, Owned, Ref, Reserved};
+pub use serial::Serial;
 pub use table::Table;
 
 use crate::{Abi, Constant, mpi};

@@ -212,10 +212,10 @@ impl<T> Table<T> {
     }
 }
 
-/// Only the program's calls make and free requests, and it may have promised one call at a time.
+/// Only the program's calls make and free requests and messages, and it may have promised one call at a time.
 #[inline(always)]
 fn needs_no_lock(kind: Kind) -> bool {
-    kind == Kind::Request && !is_threaded()
+    matches!(kind, Kind::Request | Kind::Message) && !is_threaded()
 }
 
 #[cold]

@@ -22,13 +22,11 @@ pub use request::{Generalized, Request, RequestKind, report};
 pub use watched::Watched;
 pub use window::{Window, WindowFacts};
 
-use std::sync::Mutex;
-
-use crate::handles::{Handle, object};
+use crate::handles::{Handle, Serial, object};
 
 /// What `MPI_Mprobe` found.
 pub struct Matched {
-    pub message: Mutex<Option<rmpi_core::Message>>,
+    pub message: Serial<Option<rmpi_core::Message>>,
     pub comm: Handle,
 }
 

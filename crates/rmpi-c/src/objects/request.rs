@@ -11,7 +11,7 @@ use super::Watched;
 use crate::Constant;
 use crate::boundary::{CStatus, Fortran, Function, Out, Owner};
 use crate::failure::{Failure, Result, refuse};
-use crate::handles::{Handle, Object, Owned, Ref, object};
+use crate::handles::{Handle, Object, Owned, Ref, Serial, object};
 use crate::process::{self};
 
 pub struct Request {
@@ -22,7 +22,7 @@ pub struct Request {
 
 pub enum RequestKind {
     Once(rmpi_core::Request),
-    Persistent(Box<Mutex<Persistent>>, Option<Partitioned>),
+    Persistent(Box<Serial<Persistent>>, Option<Partitioned>),
     Generalized(Box<Generalized>),
     Watched(Box<Watched>),
 }
@@ -73,7 +73,7 @@ impl Request {
     }
 
     pub fn persistent<T: Object>(persistent: Persistent, owner: Ref<T>) -> Request {
-        let kind = RequestKind::Persistent(Box::new(Mutex::new(persistent)), None);
+        let kind = RequestKind::Persistent(Box::new(Serial::new(persistent)), None);
         Request {
             kind,
             owner: Owner::of(owner),
@@ -81,7 +81,7 @@ impl Request {
     }
 
     pub fn partitioned<T: Object>(partitioned: Partitioned, owner: Ref<T>) -> Request {
-        let persistent = Box::new(Mutex::new(partitioned.persistent()));
+        let persistent = Box::new(Serial::new(partitioned.persistent()));
         let kind = RequestKind::Persistent(persistent, Some(partitioned));
         Request {
             kind,
@@ -89,6 +89,7 @@ impl Request {
         }
     }
 
+    #[inline]
     pub fn start(&self) -> Result {
         if let RequestKind::Watched(watched) = &self.kind {
             return watched.start();
@@ -100,14 +101,14 @@ impl Request {
                 "only a persistent request can be started"
             );
         };
-        let started = locked(persistent).start();
+        let started = persistent.with(Persistent::start);
         started.map_err(|error| Failure::from(error).raised_on(self.owner))
     }
 
     pub fn cancel(&self) -> Result {
         match &self.kind {
             RequestKind::Once(request) => request.cancel(),
-            RequestKind::Persistent(persistent, _) => locked(persistent).cancel(),
+            RequestKind::Persistent(persistent, _) => persistent.with(|it| it.cancel()),
             RequestKind::Generalized(generalized) => generalized.cancel()?,
             RequestKind::Watched(watched) => watched.request.cancel()?,
         }
@@ -118,9 +119,7 @@ impl Request {
     pub fn inspect(&self, status: Option<CStatus>) -> Result {
         let outcome = match &self.kind {
             RequestKind::Once(request) => request.outcome(),
-            RequestKind::Persistent(persistent, _) => locked(persistent)
-                .active()
-                .and_then(rmpi_core::Request::outcome),
+            RequestKind::Persistent(persistent, _) => persistent.with(|it| it.active()?.outcome()),
             RequestKind::Generalized(generalized) => return generalized.query(status),
             RequestKind::Watched(watched) => {
                 watched.has_ended();
@@ -158,7 +157,14 @@ impl Request {
     /// Waits for the request at `place` and ends it; a persistent one becomes inactive.
     #[inline(never)]
     pub fn wait(place: &Out<Ref<Request>>, status: Option<CStatus>) -> Result {
-        let spent = rmpi_core::Request::finished(process::runtime()?, Ok(Status::EMPTY));
+        let runtime = process::runtime()?;
+        if let Some(request) = Ref::<Request>::find_near(place.handle())
+            && let RequestKind::Persistent(persistent, _) = &request.kind
+            && let Some(ended) = persistent.with(Persistent::wait_short)
+        {
+            return report(Some(Ok(ended)), status);
+        }
+        let spent = rmpi_core::Request::finished(runtime, Ok(Status::EMPTY));
         if Request::is_sent(place) {
             place.set_null()?;
             return report(Some(spent.wait()), status);
@@ -199,15 +205,10 @@ impl Request {
         status: Option<CStatus>,
     ) -> Result {
         let owner = request.owner;
-        if let RequestKind::Persistent(persistent, _) = &request.kind
-            && let ended @ Some(_) = locked(persistent).wait_short()
-        {
-            return report(ended, status).map_err(|failure| failure.raised_on(owner));
-        }
         process::runtime()?.wait_all(&[request]);
         let reported = match &request.kind {
             RequestKind::Persistent(persistent, _) => {
-                let ended = locked(persistent).take();
+                let ended = persistent.with(Persistent::take);
                 report(ended.map(rmpi_core::Request::wait), status)
             }
             RequestKind::Once(operation) => report(operation.outcome(), status).and(place.free()),
@@ -243,7 +244,7 @@ impl Completion for Ref<Request> {
     fn state(&self) -> State {
         match &self.kind {
             RequestKind::Once(request) => request.state(),
-            RequestKind::Persistent(persistent, _) => locked(persistent).state(),
+            RequestKind::Persistent(persistent, _) => persistent.with(|it| it.state()),
             RequestKind::Generalized(generalized) => generalized.request.state(),
             RequestKind::Watched(watched) => watched.state(),
         }
@@ -252,7 +253,7 @@ impl Completion for Ref<Request> {
     fn wake_at_end(&self, waker: &Waker) -> bool {
         match &self.kind {
             RequestKind::Once(request) => request.wake_at_end(waker),
-            RequestKind::Persistent(persistent, _) => locked(persistent).wake_at_end(waker),
+            RequestKind::Persistent(persistent, _) => persistent.with(|it| it.wake_at_end(waker)),
             RequestKind::Generalized(generalized) => generalized.request.wake_at_end(waker),
             RequestKind::Watched(watched) => watched.request.wake_at_end(waker),
         }

@@ -82,7 +82,10 @@ impl<'a> Blocks<'a> {
         match self {
             Blocks::Cut(vector, cuts) => {
                 let item = vector.datatype().size();
-                (vector, cuts.start(block) * item..cuts.start(block + 1) * item)
+                (
+                    vector,
+                    cuts.start(block) * item..cuts.start(block + 1) * item,
+                )
             }
             Blocks::Listed(buffers) => (&buffers[block], 0..buffers[block].bytes()),
             Blocks::Repeated(buffer) => (buffer, 0..buffer.bytes()),

@@ -59,11 +59,15 @@ type Rule = (Algorithm, fn(Shape) -> bool);
 fn rules(family: Family) -> &'static [Rule] {
     use Algorithm::*;
     match family {
-        Family::Barrier => &[(Board, |_| true),
+        Family::Barrier => &[
+            (Board, |_| true),
             (Binomial, |shape| shape.is_first && shape.ranks > 64),
             (Dissemination, |_| true),
         ],
-        Family::Broadcast => &[(Board, |shape| shape.ranks > 2 || shape.is_within(1, LONGEST_SHARED, SHORTEST_CHUNK)),
+        Family::Broadcast => &[
+            (Board, |shape| {
+                shape.ranks > 2 || shape.is_within(1, LONGEST_SHARED, SHORTEST_CHUNK)
+            }),
             (ScatterAllgather, |shape| {
                 shape.ranks > 2
                     && (shape.block() >= 32 * KIB
@@ -77,16 +81,21 @@ fn rules(family: Family) -> &'static [Rule] {
             }),
             (Linear, |_| true),
         ],
-        Family::Allgather => &[(Board, |shape| shape.is_within(shape.ranks, LONGEST_SHARED, SLOT_BYTES)),
+        Family::Allgather => &[
+            (Board, |shape| {
+                shape.is_within(shape.ranks, LONGEST_SHARED, SLOT_BYTES)
+            }),
             (Ring, |shape| {
                 shape.ranks <= 2 || shape.block() >= shape.few_or_many(16 * KIB, 128 * KIB)
             }),
             (RecursiveDoubling, |shape| shape.ranks.is_power_of_two()),
             (Bruck, |_| true),
         ],
-        Family::Alltoall => &[(Board, |shape| {
-let step = pair_bytes(shape.ranks);
-shape.is_within(shape.ranks, LONGEST_SHARED, step) }),
+        Family::Alltoall => &[
+            (Board, |shape| {
+                let step = pair_bytes(shape.ranks);
+                shape.is_within(shape.ranks, LONGEST_SHARED, step)
+            }),
             (Bruck, |shape| {
                 shape.ranks > FEW_RANKS && shape.block() <= 128
             }),
@@ -95,14 +104,18 @@ shape.is_within(shape.ranks, LONGEST_SHARED, step) }),
             }),
             (Pairwise, |_| true),
         ],
-        Family::Reduce => &[(Board, |shape| shape.ranks > 2 || !shape.overlaps || shape.bytes <= SHORTEST_CHUNK),
+        Family::Reduce => &[
+            (Board, |shape| {
+                shape.ranks > 2 || !shape.overlaps || shape.bytes <= SHORTEST_CHUNK
+            }),
             (ReduceScatterGather, |shape| {
                 shape.ranks > 2 && shape.bytes >= shape.few_or_many(64 * KIB, 16 * KIB)
             }),
             (Binomial, |_| true),
         ],
         // The ring is left out: it adds in another order than the other algorithms and the reduce.
-        Family::Allreduce => &[(Board, |_| true),
+        Family::Allreduce => &[
+            (Board, |_| true),
             // For two ranks, halving saves no bytes and doubles the messages. It saves only arithmetic.
             (RecursiveDoubling, |shape| {
                 shape.is_distant_pair && shape.bytes < 1024 * KIB
@@ -112,7 +125,8 @@ shape.is_within(shape.ranks, LONGEST_SHARED, step) }),
             }),
             (RecursiveDoubling, |_| true),
         ],
-        Family::ReduceScatter => &[(Board, |_| true),
+        Family::ReduceScatter => &[
+            (Board, |_| true),
             (Ring, |shape| {
                 shape.ranks <= 2 || shape.block() >= shape.few_or_many(64 * KIB, 256 * KIB)
             }),
@@ -160,7 +174,7 @@ pub(super) fn choose(team: &Team<'_>, family: Family, bytes: usize, commutes: bo
         bytes,
         is_first: team.call.is_first(),
         is_distant_pair: family == Family::Allreduce && team.size == 2 && host(0) != host(1),
-overlaps: false,
+        overlaps: false,
     };
     let forced = team.runtime().settings().coll_algorithms.forced(family);
     (forced.into_iter().chain(applying(family, shape)))

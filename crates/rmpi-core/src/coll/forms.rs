@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::check::check;
 use super::comparison::Comparison;
 use super::dispatch::{Boxed, Runner};
-use super::team::{CollectiveCall, Team};
 use super::hierarchy::Stage;
 use super::shared::{Booking, Local};
+use super::team::{CollectiveCall, Team};
 use super::{Collective, dispatch, hierarchy, inter, neighborhood};
 use crate::comm::{Lane, Series, Tags, Turn};
 use crate::{Comm, Error, ErrorClass, Request, Result, Status, Tag};
@@ -98,7 +98,8 @@ impl Comm {
         });
         let compare = || Box::pin(Comparison::new(self, &collective, tag).run());
         let (comparison, comm) = (is_checked.then(compare), self.clone());
-        let turn = (is_limited && self.may_take_board(&collective)).then(|| self.lane().next_turn());
+        let turn =
+            (is_limited && self.may_take_board(&collective)).then(|| self.lane().next_turn());
         Ok(async move {
             let _running = match is_limited {
                 true => Some(comm.admission().enter().await),
@@ -124,7 +125,7 @@ impl Comm {
             comm: self.clone(),
             tag: self.next_tag(Series::Persistent),
             takes_board: self.may_take_board(&collective),
-            lane: Lane::default(),
+            lane: Lane::new(self.runtime()),
             collective,
             active: AtomicBool::new(false),
         })))
@@ -222,7 +223,9 @@ impl Prepared {
     async fn execute(&self, collective: &Collective, turn: Option<Turn>) -> Result<Status> {
         let (lane, series) = (&self.lane, self.tag);
         let booking = turn.map(|turn| Booking { lane, turn, series });
-        self.comm.execute_tagged(self.tag, collective, booking).await
+        self.comm
+            .execute_tagged(self.tag, collective, booking)
+            .await
     }
 }
 

@@ -5,8 +5,8 @@ use rmpi_datatype::Buffer;
 
 use super::algorithms::{alltoall, broadcast};
 use super::blocks::{Blocks, Cuts};
-use super::{dispatch, scratch};
 use super::team::Team;
+use super::{dispatch, scratch};
 use crate::types::owned;
 use crate::{Context, Result};
 
@@ -37,7 +37,9 @@ fn received<T: Pod>(team: &Team<'_>, buffer: &Buffer) -> Result<Vec<T>> {
 /// A new context, the same for the whole team.
 pub(crate) async fn common_context(team: &Team<'_>) -> Result<Context> {
     let offer = (team.me == 0).then(|| team.runtime().fresh_context().to_bits());
-    Ok(Context::from_bits(from_first(team, offer.unwrap_or(0)).await?))
+    Ok(Context::from_bits(
+        from_first(team, offer.unwrap_or(0)).await?,
+    ))
 }
 
 /// The value that the first rank gives.

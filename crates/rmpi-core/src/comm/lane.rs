@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::future::poll_fn;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
-use rmpi_job::locked;
-
+use crate::Runtime;
 use crate::board::Held;
+use crate::runtime::Guarded;
 
 /// The board of one series of collectives.
 pub(crate) enum Seat {
     /// After so many collectives that could have used one.
-    Empty { calls: u32, was_refused: bool },
+    Empty {
+        calls: u32,
+        was_refused: bool,
+    },
     Ready(Held),
     Refused,
 }
@@ -28,10 +30,9 @@ impl Default for Seat {
 }
 
 /// A seat for collectives that may overlap.
-#[derive(Default)]
 pub(crate) struct Lane {
     begun: AtomicU64,
-    state: Mutex<State>,
+    state: Guarded<State>,
 }
 
 #[derive(Default)]
@@ -47,6 +48,11 @@ struct State {
 pub(crate) struct Turn(u64);
 
 impl Lane {
+    pub fn new(runtime: &'static Runtime) -> Lane {
+        let (begun, state) = (AtomicU64::new(0), Guarded::new(runtime, State::default()));
+        Lane { begun, state }
+    }
+
     #[inline]
     pub fn next_turn(&self) -> Turn {
         // A rank's threads must order their collectives on one communicator themselves.
@@ -55,16 +61,18 @@ impl Lane {
         Turn(turn)
     }
 
-    /// Lends the seat once all earlier turns have ended. [`Lane::leave`] must follow.
+    /// Lends the seat once all earlier turns have ended. [`Lane::leave`] must follow. Only a task may
+    /// have to wait here, since its waker is cloned under the lock.
     #[inline]
     pub fn enter(&self, Turn(turn): Turn) -> impl Future<Output = Seat> {
         poll_fn(move |context| {
-            let mut state = locked(&self.state);
-            if state.serving == turn {
-                return Poll::Ready(std::mem::take(&mut state.seat));
-            }
-            state.later.insert(turn, Some(context.waker().clone()));
-            Poll::Pending
+            self.state.with(|state| {
+                if state.serving == turn {
+                    return Poll::Ready(std::mem::take(&mut state.seat));
+                }
+                state.later.insert(turn, Some(context.waker().clone()));
+                Poll::Pending
+            })
         })
     }
 
@@ -88,14 +96,14 @@ impl Lane {
 
     #[inline]
     fn end(&self, is_served: impl FnOnce(&mut State) -> bool) {
-        let mut state = locked(&self.state);
-        let mut next = is_served(&mut state).then_some(None);
-        while let Some(None) = next {
-            state.serving += 1;
-            let serving = state.serving;
-            next = state.later.remove(&serving);
-        }
-        drop(state);
-        next.flatten().into_iter().for_each(Waker::wake);
+        let next = self.state.with(|state| {
+            let mut next = is_served(state).then_some(None);
+            while let Some(None) = next {
+                state.serving += 1;
+                next = (!state.later.is_empty()).then(|| state.later.remove(&state.serving))?;
+            }
+            next.flatten()
+        });
+        next.into_iter().for_each(Waker::wake);
     }
 }

@@ -11,7 +11,7 @@ pub(crate) mod topology;
 
 use std::fmt;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use admission::Admission;
 pub use group::{Group, Similarity};
@@ -20,6 +20,7 @@ pub(crate) use lane::{Lane, Seat, Turn};
 pub(crate) use places::{Places, Series, Tags};
 pub use topology::{Cartesian, DistributedGraph, Edge, Graph, Topology, balanced_dimensions};
 
+use crate::runtime::Guarded;
 use crate::{Channel, Context, Error, ErrorClass, Members, Peer, Rank, Result, Runtime, Tag};
 
 /// An intracommunicator or an intercommunicator. Clones are the same communicator.
@@ -36,7 +37,7 @@ struct Communicator {
     admission: Admission,
     hosts: OnceLock<Hosts>,
     /// Of the blocking collectives, and of the non-blocking ones, which have an order of their own.
-    board: Mutex<Seat>,
+    board: Guarded<Option<Seat>>,
     lane: Lane,
     acknowledged: AtomicUsize,
 }
@@ -71,10 +72,10 @@ impl Comm {
             remote,
             topology,
             tags: Tags::default(),
-            admission: Admission::default(),
+            admission: Admission::new(runtime),
             hosts: OnceLock::new(),
-            board: Mutex::default(),
-lane: Lane::default(),
+            board: Guarded::new(runtime, Some(Seat::default())),
+            lane: Lane::new(runtime),
             acknowledged: AtomicUsize::new(0),
         }))
     }
@@ -184,7 +185,7 @@ lane: Lane::default(),
     }
 
     #[inline(always)]
-    pub(crate) fn board(&self) -> &Mutex<Seat> {
+    pub(crate) fn board(&self) -> &Guarded<Option<Seat>> {
         &self.0.board
     }
 

@@ -12,6 +12,12 @@ pub struct Persistent {
     active: Option<Request>,
 }
 
+/// Contiguous items as the bytes that they are, which the short path takes. `--check` needs their types.
+fn simplified(channel: &Channel, buffer: Buffer) -> Buffer {
+    let bytes = (buffer.as_bytes()).filter(|_| !channel.runtime().settings().check);
+    bytes.unwrap_or(buffer)
+}
+
 impl Persistent {
     pub fn with(begin: impl FnMut() -> Result<Request> + Send + 'static) -> Self {
         Self {
@@ -22,22 +28,21 @@ impl Persistent {
 
     pub fn send(channel: &Channel, buffer: Buffer, to: Rank, tag: Tag, mode: Mode) -> Result<Self> {
         channel.check_send(to, tag)?;
-        let channel = channel.clone();
+        let (buffer, channel) = (simplified(channel, buffer), channel.clone());
         Ok(Self::with(move || channel.isend(&buffer, to, tag, mode)))
     }
 
     pub fn recv(channel: &Channel, buffer: Buffer, from: Rank, tag: Tag) -> Result<Self> {
         channel.check_receive(from, tag)?;
-        let channel = channel.clone();
+        let (buffer, channel) = (simplified(channel, buffer), channel.clone());
         Ok(Self::with(move || channel.irecv(&buffer, from, tag)))
     }
 
+    #[inline]
     pub fn start(&mut self) -> Result<()> {
-        if self.is_active() {
-            let message =
-                "the persistent request is still active: wait for it before starting it again";
-            return Err(Error::new(ErrorClass::Request, message));
-        }
+        let None = self.active else {
+            return Err(still_active());
+        };
         self.active = Some((self.begin)()?);
         Ok(())
     }
@@ -61,16 +66,16 @@ impl Persistent {
         self.take().map_or(Ok(Status::EMPTY), Request::wait)
     }
 
-    /// [`Persistent::wait`], if it has ended or does within a microsecond or two.
-    #[inline]
-    pub fn wait_short(&mut self) -> Option<Result<Status>> {
+    /// [`Persistent::wait`], if it has succeeded or does within a microsecond or two.
+    #[inline(always)]
+    pub fn wait_short(&mut self) -> Option<Status> {
         let active = self.active.as_mut()?;
-        if active.is_spent() {
-            return Some(self.wait());
-        }
-        let status = active.wait_short()?;
+        let status = match active.is_spent() {
+            true => (!active.runtime().holds_output()).then_some(Status::EMPTY),
+            false => active.wait_short(),
+        }?;
         self.active = None;
-        Some(Ok(status))
+        Some(status)
     }
 
     pub fn test(&mut self) -> Option<Result<Status>> {
@@ -84,6 +89,12 @@ impl Persistent {
             request.cancel();
         }
     }
+}
+
+#[cold]
+fn still_active() -> Error {
+    let message = "the persistent request is still active: wait for it before starting it again";
+    Error::new(ErrorClass::Request, message)
 }
 
 impl Completion for Persistent {

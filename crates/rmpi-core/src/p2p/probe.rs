@@ -35,6 +35,17 @@ impl Message {
         self.claimed.as_ref().map_or(Status::NULL, Claimed::status)
     }
 
+    /// [`Message::receive`] and its wait.
+    #[inline]
+    pub fn receive_now(mut self, buffer: &Buffer) -> Result<Status> {
+        let Some(claimed) = self.claimed.take() else {
+            return Ok(Status::NULL);
+        };
+        let started = self.runtime.engine().receive_claimed(claimed, buffer);
+        self.runtime.release_held_output();
+        self.runtime.finish(started)
+    }
+
     pub fn receive(mut self, buffer: &Buffer) -> Request {
         let Some(claimed) = self.claimed.take() else {
             return Request::finished(self.runtime, Ok(Status::NULL));

@@ -101,7 +101,7 @@ impl Runtime {
             service: Default::default(),
             long_waits: Default::default(),
             pending: Default::default(),
-boards: Default::default(),
+            boards: Default::default(),
             pause: None,
             may_hold_output,
             next_context: AtomicU64::new(Context::FIRST_SERIAL),
@@ -165,9 +165,9 @@ boards: Default::default(),
         self.close();
         // Tasks end on the errors that closing gave them.
         for _ in 0..64 {
-            self.tasks.run(super::tasks::Which::All);
+            self.run_tasks(super::tasks::Which::All);
         }
-        self.tasks.clear();
+        self.drop_tasks();
         self.engine().free_memory();
     }
 

@@ -178,7 +178,7 @@ impl ServiceThread {
         let epoch = engine.protocol.signals.epoch();
         drop(engine);
         let which = if alone { Which::All } else { Which::Served };
-        active |= runtime.tasks.run(which);
+        active |= runtime.run_tasks(which);
 
         let mut engine = runtime.engine();
         let alone = in_charge || engine.protocol.operations.awaited > 0;

@@ -3,20 +3,18 @@
 //! A task is polled outside the engine's lock, by whichever thread waits or tests next.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::collections::VecDeque;
+use std::cell::{Cell, UnsafeCell};
 use std::mem::ManuallyDrop;
 use std::pin::{Pin, pin};
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Arc, Mutex, TryLockError};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::task::{Context, Poll, RawWaker, RawWakerVTable, Waker};
 use std::time::{Duration, Instant};
-use std::task::{Context, Poll, RawWaker, RawWakerVTable, Wake, Waker};
 
-use rmpi_job::locked;
-
-use super::{Runtime, Subject};
-use crate::{Completer, Request, Result, Status};
+use super::queue::{Queue, Reason};
+use super::{Locked, Runtime, Subject};
+use crate::engine::OperationId;
+use crate::{Request, Result, Status};
 
 thread_local! {
     /// The data pointer of the waker of the task that this thread is polling.
@@ -94,65 +92,29 @@ pub fn poll_with<T>(future: Pin<&mut impl Future<Output = T>>, waker: &Waker) ->
     }
 }
 
-type Work = Pin<Box<dyn Future<Output = Result<Status>> + Send>>;
-
 struct Task {
-    runtime: &'static Runtime,
+    future: Pin<Box<dyn Future<Output = Result<Status>> + Send>>,
+    operation: OperationId,
+    name: &'static Name,
     served: bool,
-    queued: AtomicBool,
-    watching: AtomicBool,
-    work: Mutex<Option<(Work, Completer)>>,
 }
 
-impl Wake for Task {
-    fn wake(self: Arc<Self>) {
-        if !self.queued.swap(true, AcqRel) {
-            let runtime = self.runtime;
-            runtime.tasks.ready.push(self);
-            runtime.engine().protocol.signals.notify();
-        }
-    }
-}
+/// What a task's wakers point to. It is kept for the next task with that number.
+struct Name(&'static Runtime, usize);
 
-impl Task {
-    /// Says whether the task has ended.
-    fn poll(self: &Arc<Self>) -> bool {
-        self.runtime.without_unwinding(|| self.advance())
-    }
+static TASK: RawWakerVTable = RawWakerVTable::new(
+    |name| RawWaker::new(name, &TASK),
+    wake_task,
+    wake_task,
+    |_| {},
+);
 
-    fn advance(self: &Arc<Self>) -> bool {
-        let mut work = match self.work.try_lock() {
-            Ok(work) => work,
-            Err(TryLockError::WouldBlock) => {
-                // Whoever is polling it may be past the event that woke it.
-                self.clone().wake();
-                return false;
-            }
-            // Dropping the work fails its request, which would otherwise never end.
-            Err(TryLockError::Poisoned(work)) => return work.into_inner().take().is_some(),
-        };
-        let Some((future, _)) = work.as_mut() else {
-            return false;
-        };
-        let waker = Waker::from(self.clone());
-        let (polling, was_watching) = (Polling::with(&waker), take_watching_memory());
-        let polled = future.as_mut().poll(&mut Context::from_waker(&waker));
-        drop(polling);
-        let tasks = &self.runtime.tasks;
-        if WATCHING_MEMORY.replace(was_watching) && !self.watching.swap(true, Relaxed) {
-            tasks.watching.push(self.clone());
-        }
-        let Poll::Ready(outcome) = polled else {
-            return false;
-        };
-        if let Some((future, completer)) = work.take() {
-            // The future lets go of its buffers before anyone learns that it has ended.
-            drop((future, work));
-            tasks.served.fetch_sub(self.served.into(), Relaxed);
-            completer.complete(outcome);
-        }
-        true
-    }
+fn wake_task(name: *const ()) {
+    // SAFETY: `poll_task` makes these wakers only from a `&'static Name`.
+    let &Name(runtime, number) = unsafe { &*name.cast() };
+    let mut engine = runtime.engine();
+    runtime.with_tasks(&mut engine, |tasks| tasks.queue.wake(number));
+    engine.protocol.signals.notify();
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -162,92 +124,117 @@ pub enum Which {
     Served,
 }
 
-/// Tasks in the order of their coming. The served ones are apart, so that finding one takes no search.
 #[derive(Default)]
-struct Queue {
-    by_served: Mutex<[VecDeque<Arc<Task>>; 2]>,
-    len: AtomicUsize,
-}
-
-impl Queue {
-    fn push(&self, task: Arc<Task>) {
-        let mut queues = locked(&self.by_served);
-        queues[usize::from(task.served)].push_back(task);
-        self.len.store(queues[0].len() + queues[1].len(), Release);
-    }
-
-    /// Hands over, one by one and outside the lock, at most as many as there are now.
-    fn drain(&self, which: Which, mut take: impl FnMut(Arc<Task>)) {
-        if self.len.load(Acquire) == 0 {
-            return;
-        }
-        let mut queues = locked(&self.by_served);
-        for kind in usize::from(which == Which::Served)..2 {
-            for _ in 0..queues[kind].len() {
-                let Some(task) = queues[kind].pop_front() else {
-                    break;
-                };
-                self.len.store(queues[0].len() + queues[1].len(), Release);
-                drop(queues);
-                take(task);
-                queues = locked(&self.by_served);
-            }
-        }
-    }
+struct Table {
+    queue: Queue<Task>,
+    names: Vec<&'static Name>,
 }
 
 #[derive(Default)]
 pub struct Tasks {
-    ready: Queue,
-    /// Tasks that wait for memory to change.
-    watching: Queue,
+    table: UnsafeCell<Table>,
+    /// By reason, the two lengths of the queue's lines, for a look without the lock.
+    in_line: [AtomicU64; 2],
     served: AtomicUsize,
 }
 
+// SAFETY: only `with_tasks` reaches the table, under the engine's lock.
+unsafe impl Sync for Tasks {}
+
 impl Tasks {
-    /// Whether [`Tasks::run`] has anything to do.
+    /// Whether [`Runtime::run_tasks`] has anything to do.
     #[inline]
     pub fn any(&self) -> bool {
-        self.ready.len.load(Acquire) > 0 || self.watch_memory()
+        self.in_line[Reason::Woken as usize].load(Acquire) > 0 || self.watch_memory()
     }
 
     #[inline]
     pub fn watch_memory(&self) -> bool {
-        self.watching.len.load(Relaxed) > 0
+        self.in_line[Reason::Watching as usize].load(Relaxed) > 0
     }
 
     pub fn any_served(&self) -> bool {
         self.served.load(Relaxed) > 0
     }
-
-    /// Polls the tasks that are ready or watching. Says whether any got further.
-    #[inline]
-    pub fn run(&self, which: Which) -> bool {
-        self.any() && self.run_some(which)
-    }
-
-    #[inline(never)]
-    fn run_some(&self, which: Which) -> bool {
-        let mut active = false;
-        self.ready.drain(which, |task| {
-            task.queued.swap(false, AcqRel);
-            task.poll();
-            active = true;
-        });
-        self.watching.drain(which, |task| {
-            task.watching.store(false, Relaxed);
-            active |= task.poll();
-        });
-        active
-    }
-
-    pub fn clear(&self) {
-        self.ready.drain(Which::All, drop);
-        self.watching.drain(Which::All, drop);
-    }
 }
 
 impl Runtime {
+    #[inline(always)]
+    fn with_tasks<R>(&self, engine: &mut Locked<'_>, work: impl FnOnce(&mut Table) -> R) -> R {
+        assert!(std::ptr::eq(engine.runtime, self));
+        // SAFETY: the lock is held, and its guard is borrowed for as long as the table is.
+        let table = unsafe { &mut *self.tasks.table.get() };
+        let result = work(table);
+        for reason in [Reason::Woken, Reason::Watching] {
+            let [plain, served] = table.queue.lengths(reason).map(|it| it as u64);
+            self.tasks.in_line[reason as usize].store(served << 32 | plain, Release);
+        }
+        result
+    }
+
+    /// Polls the tasks that are woken or watching. Says whether any got further.
+    #[inline]
+    pub(super) fn run_tasks(&self, which: Which) -> bool {
+        self.tasks.any() && self.run_some_tasks(which)
+    }
+
+    /// It takes at most as many as are in line now.
+    #[inline(never)]
+    fn run_some_tasks(&self, which: Which) -> bool {
+        let mut active = false;
+        for reason in [Reason::Woken, Reason::Watching] {
+            let lengths = self.tasks.in_line[reason as usize].load(Acquire);
+            let plain = if which == Which::All {
+                lengths as u32
+            } else {
+                0
+            };
+            for at in 0..plain + (lengths >> 32) as u32 {
+                let take = |tasks: &mut Table| tasks.queue.take(reason, at >= plain);
+                let taken = self.with_tasks(&mut self.engine(), take);
+                let has_ended = taken.is_some_and(|task| self.poll_task(task));
+                active |= has_ended || matches!(reason, Reason::Woken);
+            }
+        }
+        active
+    }
+
+    /// Says whether the task has ended.
+    #[inline]
+    fn poll_task(&self, mut task: Task) -> bool {
+        // SAFETY: the functions of `TASK` need only a name that lives for ever, and are thread-safe.
+        let waker = unsafe { Waker::new(std::ptr::from_ref(task.name).cast(), &TASK) };
+        let (waker, number) = (ManuallyDrop::new(waker), task.name.1);
+        let (polling, was_watching) = (Polling::with(&waker), take_watching_memory());
+        let context = &mut Context::from_waker(&waker);
+        let polled = self.without_unwinding(|| task.future.as_mut().poll(context));
+        drop(polling);
+        let is_watching = WATCHING_MEMORY.replace(was_watching);
+        let Poll::Ready(outcome) = polled else {
+            let mut engine = self.engine();
+            if self.with_tasks(&mut engine, |it| {
+                it.queue.give_back(number, task, is_watching)
+            }) {
+                engine.protocol.signals.notify();
+            }
+            return false;
+        };
+        // The future lets go of its buffers before anyone learns that it has ended.
+        self.without_unwinding(|| drop(task.future));
+        if task.served {
+            self.tasks.served.fetch_sub(1, Relaxed);
+        }
+        let mut engine = self.engine();
+        self.with_tasks(&mut engine, |tasks| tasks.queue.end(number));
+        engine.protocol.finish(task.operation, outcome);
+        true
+    }
+
+    pub(super) fn drop_tasks(&self) {
+        let queue = self.with_tasks(&mut self.engine(), |it| std::mem::take(&mut it.queue));
+        drop(queue);
+    }
+
     /// Drives the engine until `future` is ready. It allocates nothing.
     #[inline]
     pub fn block_on<T>(&'static self, future: impl Future<Output = T>) -> T {
@@ -300,18 +287,28 @@ impl Runtime {
         self.start_task(Box::pin(future), true)
     }
 
-    fn start_task(&'static self, work: Work, served: bool) -> Request {
-        let (request, completer) = self.manual_request();
-        let (queued, watching) = Default::default();
-        Arc::new(Task {
-            runtime: self,
+    fn start_task(
+        &'static self,
+        future: Pin<Box<dyn Future<Output = Result<Status>> + Send>>,
+        served: bool,
+    ) -> Request {
+        let mut engine = self.engine();
+        let operation = engine.protocol.operations.manual();
+        let name = self.with_tasks(&mut engine, |Table { queue, names }| {
+            let number = queue.add(served);
+            if number == names.len() {
+                names.push(Box::leak(Box::new(Name(self, number))));
+            }
+            names[number]
+        });
+        drop(engine);
+        self.poll_task(Task {
+            future,
+            operation,
+            name,
             served,
-            queued,
-            watching,
-            work: Mutex::new(Some((work, completer))),
-        })
-        .poll();
-        request
+        });
+        Request::running(self, operation)
     }
 
     /// [`Runtime::until`] for as long as a wait would spin. After `None`, the caller arranges to be woken.

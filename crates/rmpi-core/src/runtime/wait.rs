@@ -123,7 +123,7 @@ impl Runtime {
     #[inline]
     pub fn progress(&'static self) -> bool {
         let active = self.polite_turn(&mut self.engine());
-        let active = active | self.tasks.run(Which::All);
+        let active = active | self.run_tasks(Which::All);
         let idle_polls = self.service.note_poll(active);
         if !active {
             if let Some(pause) = &self.pause {
@@ -298,7 +298,7 @@ impl Runtime {
     /// thread goes one step further towards sleep.
     #[inline]
     fn rest(&'static self, idleness: &mut Idleness, idle_turns: Option<u32>, epoch: u64) {
-        let ran_tasks = self.tasks.run(Which::All);
+        let ran_tasks = self.run_tasks(Which::All);
         match idle_turns.filter(|_| !ran_tasks) {
             None => *idleness = Idleness::about(idleness.subject),
             Some(turns) => {
@@ -378,7 +378,7 @@ impl Runtime {
         } else if self.service.is_this_thread() {
             // A waker or a destructor that it ran has made a blocking call.
             self.engine().service();
-            self.tasks.run(Which::All);
+            self.run_tasks(Which::All);
         }
     }
 

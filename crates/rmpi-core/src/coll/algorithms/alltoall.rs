@@ -52,7 +52,11 @@ pub(in crate::coll) async fn linear(
 }
 
 /// Pairs swap those of their blocks that are `chosen`, which needs room for only one more.
-pub(in crate::coll) async fn in_place(team: &Team<'_>, blocks: Blocks<'_>, chosen: impl Fn(&Buffer) -> bool) {
+pub(in crate::coll) async fn in_place(
+    team: &Team<'_>,
+    blocks: Blocks<'_>,
+    chosen: impl Fn(&Buffer) -> bool,
+) {
     for round in 0..team.size {
         let partner = (round + team.size - team.me) % team.size;
         let block = blocks.get(partner);

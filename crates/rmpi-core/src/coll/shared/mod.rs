@@ -8,7 +8,9 @@ macro_rules! inlined {
     ($body:block) => {
         std::convert::identity(
             #[inline(always)]
-            async move { $body },
+            async move {
+                $body
+            },
         )
     };
 }
@@ -21,8 +23,6 @@ mod steps;
 mod tests;
 mod tree;
 mod uneven;
-
-use std::sync::TryLockError;
 
 use rmpi_job::settings::Family;
 
@@ -59,12 +59,19 @@ impl<'a> Local<'a> {
     #[inline(always)]
     pub fn whole(host: &'a Team<'a>, collective: &'a Collective) -> Self {
         let is_rooted = collective.root().is_some();
-        Local { host, collective, is_rooted }
+        Local {
+            host,
+            collective,
+            is_rooted,
+        }
     }
 
     pub fn stage(stage: &'a Stage<'a>, whole: &Collective) -> Self {
         let is_rooted = whole.root().is_some();
-        Local { is_rooted, ..Local::whole(&stage.team, &stage.collective) }
+        Local {
+            is_rooted,
+            ..Local::whole(&stage.team, &stage.collective)
+        }
     }
 
     /// Runs it to its end, and says whether it did. If not, all ranks go on with messages.
@@ -73,18 +80,23 @@ impl<'a> Local<'a> {
         let Some((family, bytes)) = shape(self.host, self.collective) else {
             return false;
         };
-        let mut seat = match comm.board().try_lock() {
-            Ok(seat) => seat,
-            Err(why) => {
-                self.host.call.fail(misuse(&why));
-                return true;
-            }
+        let Some(mut seat) = comm.board().with(Option::take) else {
+            self.host.call.fail(called_at_once());
+            return true;
         };
+        let has_run = self.run_on(&mut seat, family, bytes);
+        // What it replaces is `None`.
+        std::mem::forget(comm.board().with(|place| place.replace(seat)));
+        has_run
+    }
+
+    #[inline(always)]
+    fn run_on(self, seat: &mut Seat, family: Family, bytes: usize) -> bool {
         let (runtime, tag) = (self.host.runtime(), Tags::for_board(Tag(0)));
         if let Seat::Empty { .. } = *seat {
-            setup::block_on(&mut seat, self, tag);
+            setup::block_on(seat, self, tag);
         }
-        let Seat::Ready(board) = &mut *seat else {
+        let Seat::Ready(board) = seat else {
             return false;
         };
         let steps = &mut Steps::new(board, self.host, tag, runtime.may_spin());
@@ -108,7 +120,8 @@ impl<'a> Local<'a> {
     /// Whether [`Local::perform`] would try a board.
     #[inline]
     pub fn suits(host: &Team<'_>, collective: &Collective) -> bool {
-        shape(host, collective).is_some_and(|(it, bytes)| choice::takes_board(host, it, bytes, true))
+        shape(host, collective)
+            .is_some_and(|(it, bytes)| choice::takes_board(host, it, bytes, true))
     }
 
     /// [`Local::run`] for the forms that do not block. It ends the booking.
@@ -165,52 +178,47 @@ fn shape(host: &Team<'_>, collective: &Collective) -> Option<(Family, usize)> {
 #[inline(always)]
 fn execute(steps: &mut Steps<'_>, collective: &Collective) -> impl Future<Output = Outcome> {
     inlined!({
-            let size = steps.team.size;
-            match collective {
-                Barrier => {
-                    steps.open(Family::Barrier, 0, 0)?;
-                    steps.meet().await
-                }
-                Broadcast { buffer, root } => movement::broadcast(steps, buffer, root.index()).await,
-                Allgather { send, recv } => {
-                    movement::allgather(steps, send.as_ref(), Blocks::even(recv, size)).await
-                }
-                Allgatherv { send, recv } => {
-                    movement::allgather(steps, send.as_ref(), Blocks::Listed(recv)).await
-                }
-                Alltoall { send, recv } => movement::alltoall(steps, send.as_ref(), recv).await,
-                Alltoallv { send, recv } => uneven::trade_short(steps, send.as_deref(), recv).await,
-                Reduce { send, recv, op, .. } | Allreduce { send, recv, op } => {
-                    let root = collective.root().map(|root| root.index());
-                    reduction::reduce(steps, Reduction::new(send, recv, op), root).await
-                }
-                ReduceScatterBlock { send, recv, op } => {
-                    let reduction = Reduction::new(send, recv, op);
-                    let cuts = Cuts::balanced(reduction.input.count(), size);
-                    reduction::reduce_scatter(steps, reduction, cuts).await
-                }
-                ReduceScatter {
-                    send,
-                    recv,
-                    counts,
-                    op,
-                } => {
-                    let starts = Cuts::starts(counts.iter().copied());
-                    let reduction = Reduction::new(send, recv, op);
-                    reduction::reduce_scatter(steps, reduction, Cuts::At(&starts)).await
-                }
-                _ => unreachable!("a {} does not suit a board", collective.name()),
+        let size = steps.team.size;
+        match collective {
+            Barrier => {
+                steps.open(Family::Barrier, 0, 0)?;
+                steps.meet().await
             }
+            Broadcast { buffer, root } => movement::broadcast(steps, buffer, root.index()).await,
+            Allgather { send, recv } => {
+                movement::allgather(steps, send.as_ref(), Blocks::even(recv, size)).await
+            }
+            Allgatherv { send, recv } => {
+                movement::allgather(steps, send.as_ref(), Blocks::Listed(recv)).await
+            }
+            Alltoall { send, recv } => movement::alltoall(steps, send.as_ref(), recv).await,
+            Alltoallv { send, recv } => uneven::trade_short(steps, send.as_deref(), recv).await,
+            Reduce { send, recv, op, .. } | Allreduce { send, recv, op } => {
+                let root = collective.root().map(|root| root.index());
+                reduction::reduce(steps, Reduction::new(send, recv, op), root).await
+            }
+            ReduceScatterBlock { send, recv, op } => {
+                let reduction = Reduction::new(send, recv, op);
+                let cuts = Cuts::balanced(reduction.input.count(), size);
+                reduction::reduce_scatter(steps, reduction, cuts).await
+            }
+            ReduceScatter {
+                send,
+                recv,
+                counts,
+                op,
+            } => {
+                let starts = Cuts::starts(counts.iter().copied());
+                let reduction = Reduction::new(send, recv, op);
+                reduction::reduce_scatter(steps, reduction, Cuts::At(&starts)).await
+            }
+            _ => unreachable!("a {} does not suit a board", collective.name()),
+        }
     })
 }
 
 #[cold]
-fn misuse<T>(why: &TryLockError<T>) -> Error {
-    let message = match why {
-        TryLockError::WouldBlock => {
-            "two collectives were called at once on one communicator: give each thread its own duplicate"
-        }
-        TryLockError::Poisoned(_) => "an earlier collective on this communicator panicked half way",
-    };
+fn called_at_once() -> Error {
+    let message = "two collectives were called at once on one communicator: give each thread its own duplicate";
     Error::new(ErrorClass::Comm, message)
 }

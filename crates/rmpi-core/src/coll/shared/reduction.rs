@@ -211,7 +211,10 @@ pub(super) async fn reduce_scatter(
     cuts: Cuts<'_>,
 ) -> Outcome {
     let (Reduction { input, output, op }, Team { me, size, .. }) = (reduction, *steps.team);
-    let (block, item) = (|it| cuts.start(it)..cuts.start(it + 1), input.datatype().size());
+    let (block, item) = (
+        |it| cuts.start(it)..cuts.start(it + 1),
+        input.datatype().size(),
+    );
     let counts = (0..size).map(|rank| block(rank).len());
     let detail = digest(counts.clone().map(|count| count * item));
     steps.open(Family::ReduceScatter, detail, input.bytes())?;

@@ -90,7 +90,10 @@ impl<'a> Steps<'a> {
 
     /// For a collective that is too long for the board: shows it to any rank that thinks otherwise.
     pub async fn compare(&mut self, family: Family, root: Option<Rank>, bytes: usize) {
-        if self.open(family, root.map_or(0, Rank::index), bytes).is_ok() {
+        if self
+            .open(family, root.map_or(0, Rank::index), bytes)
+            .is_ok()
+        {
             // Any fault is in the call.
             let _ = self.synchronize().await;
         }

@@ -6,6 +6,7 @@ use rmpi_datatype::{Builtin, Datatype, Op};
 use rmpi_job::machine::Place;
 use rmpi_job::{Settings, locked};
 
+use crate::board::Board;
 use crate::comm::Seat;
 use crate::simulation::{Network, Simulation};
 use crate::types::owned;
@@ -51,13 +52,18 @@ fn sum(comm: &Comm, count: usize) -> Result<Vec<u8>> {
     Ok(result.to_vec())
 }
 
+fn with_board<T>(comm: &Comm, look: impl FnOnce(&Board) -> T) -> T {
+    comm.board().with(|seat| match seat {
+        Some(Seat::Ready(board)) => look(board),
+        _ => panic!("the first allreduce gets a board"),
+    })
+}
+
 /// The cache lines of an allreduce that go to another cache, NUMA node and package, counting each once
 /// for each part that reads it.
 fn crossings(places: &[Place]) -> [usize; 3] {
-    let lines_read = |comm: &Comm| match &*locked(comm.board()) {
-        Seat::Ready(board) => std::mem::take(&mut *locked(&board.lines_read)),
-        _ => panic!("the first allreduce gets a board"),
-    };
+    let lines_read =
+        |comm: &Comm| with_board(comm, |it| std::mem::take(&mut *locked(&it.lines_read)));
     let reads = on_machine(places, true, |comm| {
         sum(comm, 1).unwrap();
         lines_read(comm);
@@ -89,7 +95,9 @@ fn two_lines_cross_into_each_part_but_the_first() {
 
 #[test]
 fn a_sum_has_the_bits_that_messages_give_wherever_the_ranks_lie() {
-    for (ranks, cores, is_shuffled) in [(9, 1, false), (23, 3, false), (21, 2, true), (70, 6, false)] {
+    for (ranks, cores, is_shuffled) in
+        [(9, 1, false), (23, 3, false), (21, 2, true), (70, 6, false)]
+    {
         let mut places: Vec<_> = (0..ranks).map(|cpu| place(cpu, cores)).collect();
         if is_shuffled {
             fastrand::Rng::with_seed(7).shuffle(&mut places);
@@ -123,9 +131,7 @@ fn the_board_of_a_freed_communicator_serves_the_next_with_its_ranks() {
             for _ in 0..=round % 5 {
                 assert_eq!(sum(&copy, 5).unwrap(), expected);
             }
-            if let Seat::Ready(board) = &*locked(copy.board()) {
-                tickets.insert(board.ticket());
-            }
+            tickets.insert(with_board(&copy, Board::ticket));
         }
         assert_eq!(runtime.boards.held(), 1);
         tickets

@@ -7,7 +7,7 @@ use rmpi_datatype::Buffer;
 use rmpi_job::machine::Place;
 
 use super::reduction::{Operands, operand_in};
-use super::steps::{Outcome, Steps};
+use super::steps::{Outcome, Steps, Stop};
 use crate::board::{Board, Branch, Run, SLOT_BYTES, Tree};
 use crate::coll::algorithms::{Fold, Reduction};
 use crate::coll::scratch;
@@ -79,7 +79,10 @@ pub(super) async fn meet(steps: &mut Steps<'_>, work: Option<(Reduction<'_>, boo
     }
     steps.post();
     steps.board.horizon = steps.board.step - 1;
-    outcome
+    match steps.team.call.has_failed() {
+        true => Err(Stop::Failed),
+        false => outcome,
+    }
 }
 
 /// The total of each of this rank's runs, back to back.
@@ -89,7 +92,11 @@ fn totals(board: &Board, branch: &Branch, me: usize, reduction: Reduction<'_>) -
     let posted = |run: &Run| {
         let found = branch.children.iter().find_map(|(child, runs)| {
             let at = runs.binary_search_by_key(&run.start, |it| it.start).ok()?;
-            (runs[at] == *run).then(|| board.payload(*child, runs.len() * bytes).part(at * bytes, bytes))
+            (runs[at] == *run).then(|| {
+                board
+                    .payload(*child, runs.len() * bytes)
+                    .part(at * bytes, bytes)
+            })
         });
         let own = || (*run == (me..me + 1)).then(|| input.clone());
         found.map(|area| operand_in(area, input)).or_else(own)
