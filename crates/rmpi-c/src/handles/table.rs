@@ -145,30 +145,32 @@ impl<T> Table<T> {
     }
 
     /// The reverse of [`Table::refill`]: vacates a slot that only this handle refers to, if `drain`
-    /// gives something. The value is then forgotten, not dropped.
+    /// gives something. The value is then forgotten, not dropped. Unless it `may_lock`, it declines
+    /// where threads call at once.
     #[inline(always)]
     pub(super) fn drain<R>(
         &self,
         kind: Kind,
         handle: Handle,
+        may_lock: bool,
         drain: impl FnOnce(&mut T) -> Option<R>,
     ) -> Option<R> {
         let slot = &self.first[handle.0 as usize % FIRST];
+        let is_locked = !needs_no_lock(kind);
         if !(slot.holds(handle)
-            && needs_no_lock(kind)
-            && slot.references.load(Ordering::Relaxed) == 1)
+            && (may_lock || !is_locked)
+            && slot.references.load(Ordering::Acquire) == 1)
         {
             return None;
         }
-        // SAFETY: the slot is filled, and its one reference is the one that the caller gives up. The
-        // vacancies are ours as in `with_vacancies`.
-        unsafe {
-            let drained = drain((*slot.value.get()).assume_init_mut())?;
-            slot.label.store(0, Ordering::Relaxed);
-            let before = std::mem::replace(&mut (*self.vacancies.get()).latest, handle.0);
-            slot.given.store(before, Ordering::Relaxed);
-            Some(drained)
-        }
+        // SAFETY: the slot is filled, and its one reference is the one that the caller gives up.
+        let drained = drain(unsafe { (*slot.value.get()).assume_init_mut() })?;
+        slot.label.store(0, Ordering::Relaxed);
+        let _guard = is_locked.then(|| locked(&self.vacancies_lock));
+        // SAFETY: the vacancies are ours as in `with_vacancies`.
+        let before = std::mem::replace(unsafe { &mut (*self.vacancies.get()).latest }, handle.0);
+        slot.given.store(before, Ordering::Relaxed);
+        Some(drained)
     }
 
     #[cold]

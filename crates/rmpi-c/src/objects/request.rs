@@ -173,6 +173,15 @@ impl Request {
             return report(None, status);
         };
         let owner = request.owner;
+        let take = |request: &mut Request| match &mut request.kind {
+            RequestKind::Once(operation) if process::is_threaded() => operation.take(),
+            _ => None,
+        };
+        if let ended @ Some(_) = Ref::free_at_once(place.handle(), take) {
+            place.set_null()?;
+            runtime.release_held_output();
+            return report(ended, status).map_err(|failure| failure.raised_on(owner));
+        }
         match Request::free_if(place.handle(), |it| Some(std::mem::replace(it, spent))) {
             Some(operation) => {
                 place.set_null()?;

@@ -97,7 +97,7 @@ impl Board {
             #[cfg(test)]
             lines_read: Default::default(),
         };
-        board.header().users.fetch_add(1, Relaxed);
+        board.header().users.0.fetch_add(1, Relaxed);
         board
     }
 

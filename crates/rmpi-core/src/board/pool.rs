@@ -51,7 +51,7 @@ impl Pool {
 
     /// For the others: the board that the first has claimed.
     pub fn find(&'static self, ticket: Ticket) -> Option<Held> {
-        self.take(|board| board.ticket() == ticket && !board.header().is_retired())
+        self.take(|board| board.ticket() == ticket)
     }
 
     fn take(&'static self, is_it: impl Fn(&Board) -> bool) -> Option<Held> {

@@ -73,8 +73,12 @@ pub(crate) struct Header {
     /// Not zero once a rank has left a step unfinished, after which nobody may use the board.
     pub abandoned: AtomicU32,
     /// How many ranks have yet to give it back, or [`RETIRED`].
-    pub(super) users: AtomicU32,
+    pub(super) users: Apart,
 }
+
+/// Away from the words that every collective reads.
+#[repr(C, align(128))]
+pub(super) struct Apart(pub AtomicU32);
 
 const RETIRED: u32 = u32::MAX;
 
@@ -85,20 +89,16 @@ impl Header {
     }
 
     pub(super) fn give_back(&self) {
-        self.users.fetch_sub(1, SeqCst);
+        self.users.0.fetch_sub(1, SeqCst);
     }
 
     /// Whether the board will never be used again, which this sees to if it is idle.
     pub(super) fn retire(&self) -> bool {
-        self.replace_idle(RETIRED) || self.is_retired()
-    }
-
-    pub(super) fn is_retired(&self) -> bool {
-        self.users.load(SeqCst) == RETIRED
+        self.replace_idle(RETIRED) || self.users.0.load(SeqCst) == RETIRED
     }
 
     fn replace_idle(&self, users: u32) -> bool {
-        (self.users.compare_exchange(0, users, SeqCst, SeqCst)).is_ok()
+        (self.users.0.compare_exchange(0, users, SeqCst, SeqCst)).is_ok()
     }
 }
 

@@ -179,7 +179,11 @@ impl Protocol {
             }
             Frame::Fetched(send) => {
                 self.expect_offered(from, send)?;
-                self.end_send_later(send, Ok(Status::EMPTY));
+                // Only memory that was exposed needs a transport to close it.
+                match self.operations[send].rare {
+                    Some(_) => self.end_send_later(send, Ok(Status::EMPTY)),
+                    None => self.finish(send, Ok(Status::EMPTY)),
+                }
             }
             Frame::Retract(send) => {
                 if self.discard_offer(from, send) {

@@ -47,6 +47,8 @@ use crate::{Result, Status};
 enum FollowUp {
     /// Copy a receive's payload out of its sender's memory.
     Fetch(OperationId, LinkId, RemoteKey),
+    /// Tell a sender that its payload has been taken.
+    Answer(Peer, OperationId),
     /// End a send once its memory is closed to the peer.
     Withdraw(OperationId, Result<Status>),
     TendSessions,
@@ -196,6 +198,7 @@ impl Engine {
                 active |= !matches!(follow_up, FollowUp::TendSessions);
                 match follow_up {
                     FollowUp::Fetch(receive, link, key) => self.fetch(receive, link, key),
+                    FollowUp::Answer(to, send) => self.answer(to, send),
                     FollowUp::Withdraw(id, outcome) => self.end_send(id, outcome),
                     FollowUp::TendSessions => active |= self.tend_sessions(),
                     FollowUp::Fail(peer, why) => self.note_loss(peer, why),

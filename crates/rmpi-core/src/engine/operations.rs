@@ -169,6 +169,11 @@ impl Operations {
         Some(id)
     }
 
+    /// The name of the next to be inserted.
+    pub(super) fn next(&self) -> OperationId {
+        OperationId(self.free)
+    }
+
     #[cold]
     fn grow(&mut self) {
         self.table.push(Operation::free(self.free + 1));

@@ -102,6 +102,14 @@ impl Engine {
         running.any(|(_, operation)| operation.stage == Stage::Fetching)
     }
 
+    /// Answers that are due together go by the outbox, where they may share a packet.
+    pub(super) fn answer(&mut self, to: Peer, send: OperationId) {
+        let (frame, is_lone) = (Frame::Fetched(send), self.protocol.follow_ups.is_empty());
+        if !is_lone || self.send_frame(to, frame, &[]).is_none() {
+            self.protocol.enqueue(to, Outgoing::Control(frame));
+        }
+    }
+
     pub(super) fn fetch(&mut self, receive: OperationId, link: LinkId, key: RemoteKey) {
         let operation = &self.protocol.operations[receive];
         let region = Payload(&operation.buffer).region(operation.wanted);
@@ -240,7 +248,7 @@ impl Protocol {
 
     pub(super) fn end_fetch(&mut self, receive: OperationId) {
         let Operation { peer, partner, .. } = self.operations[receive];
-        self.enqueue(peer, Outgoing::Control(Frame::Fetched(partner)));
+        self.follow_ups.push(FollowUp::Answer(peer, partner));
         self.end_receive(receive);
     }
 

@@ -12,7 +12,7 @@ use super::operations::{Operation, Stage};
 use super::outbox::Outgoing;
 use super::payload::Payload;
 use super::short::BURST_WEIGHT;
-use super::wire::Frame;
+use super::wire::{Frame, Supply, Terms};
 use super::{Engine, FollowUp, Key, OperationId, Protocol};
 use crate::{Error, Mode, Result, Status};
 
@@ -36,6 +36,11 @@ impl Engine {
     ) -> Result<Option<OperationId>> {
         if mode == Mode::Standard && self.send_short(buffer, to, key).is_some() {
             return Ok(None);
+        }
+        if mode == Mode::Synchronous
+            && let Some(id) = self.offer_short(buffer, to, key)
+        {
+            return Ok(Some(id));
         }
         let is_burst = !waits && self.unpolled > 0;
         if self.unpolled > LISTEN_INTERVAL {
@@ -82,6 +87,27 @@ impl Engine {
         self.unpolled += MESSAGE_BYTES * 16;
         self.catch_up();
         Ok(id)
+    }
+
+    /// A synchronous send whose offer, with the payload in it, leaves at once. Only its answer is to come.
+    fn offer_short(&mut self, buffer: &Buffer, to: Peer, key: Key) -> Option<OperationId> {
+        let (protocol, payload) = (&mut self.protocol, Payload(buffer).bytes()?);
+        let (send, size, supply) = (
+            protocol.operations.next(),
+            payload.len(),
+            Supply::Enclosed(payload),
+        );
+        self.terms.clear();
+        (Terms::FIXED_BYTES + size < protocol.endpoints.0.get_mut(to)?.short_below).then_some(())?;
+        Terms { send, size, supply }.encode(&mut self.terms);
+        let terms = std::mem::take(&mut self.terms);
+        let sent = self.send_frame(to, Frame::Offer(key), &terms);
+        self.terms = terms;
+        sent.map(|()| {
+            self.protocol
+                .operations
+                .insert(Stage::Offered, buffer, key, to)
+        })
     }
 
     /// Hands a message to its link or, in a flood, to a bundle, with no operation unless a part is

@@ -34,7 +34,13 @@ impl Engine {
     /// A standard send that ends at once.
     #[inline(always)]
     pub fn send_short(&mut self, buffer: &Buffer, to: Peer, key: Key) -> Option<()> {
-        let (protocol, payload) = (&mut self.protocol, Payload(buffer).bytes()?);
+        self.send_frame(to, Frame::Eager(key), Payload(buffer).bytes()?)
+    }
+
+    /// A short frame that nothing stands in the way of.
+    #[inline(always)]
+    pub(super) fn send_frame(&mut self, to: Peer, frame: Frame, payload: &[u8]) -> Option<()> {
+        let protocol = &mut self.protocol;
         let endpoint = protocol.endpoints.0.get_mut(to)?;
         if payload.len() >= endpoint.short_below || protocol.burst_left <= 0 {
             return None;
@@ -42,7 +48,7 @@ impl Engine {
         protocol.burst_left -= endpoint.weight;
         self.links.busiest = endpoint.link;
         let link = self.links.get_mut(endpoint.link)?;
-        (link.send_short(to, Frame::Eager(key).head(), payload)).then_some(())?;
+        (link.send_short(to, frame.head(), payload)).then_some(())?;
         protocol.frames.sent += 1;
         if endpoint.limits.buffers_output {
             self.watch_output();

@@ -1,7 +1,7 @@
 //! Fences. In general each rank flushes its accesses, and then all pass a barrier.
 //!
-//! In a window of a few ranks, each on a host of its own, a fence is one message from each rank to
-//! each other, which carries the short puts and accumulates for that rank. That saves the round trip
+//! In a window of a few ranks, none of which maps another's part, a fence is one message from each rank
+//! to each other, which carries the short puts and accumulates for that rank. That saves the round trip
 //! of the flush. But a rank may then leave the fence before another has carried out its commands, so:
 //!
 //! 1. A rank that carries commands to anyone sends no empty message, which tells everyone.

@@ -282,7 +282,11 @@ impl Queue {
         let commands = self.batch.get(size_of::<Envelope>()..).unwrap_or_default();
         let is_alone = !self.unconfirmed && self.unfinished.is_empty() && self.failure.is_none();
         let fits = (1..=CAPACITY).contains(&commands.len()) && self.result_bytes < CAPACITY;
-        let Some(requester) = self.requester.as_mut().filter(|_| is_alone && fits) else {
+        let Some(requester) = self
+            .requester
+            .as_mut()
+            .filter(|_| is_alone && fits && !self.may_lag)
+        else {
             return false;
         };
         match requester.deliver(commands) {

@@ -85,11 +85,13 @@ impl Window {
             let message = "the ranks of a shared window must be able to share memory; split the communicator by host first";
             return Err(Error::new(ErrorClass::RmaShared, message));
         }
+        let is_unmapped = outcomes.iter().all(|outcome| outcome.is_alone == 1)
+            || matches!(memory, Memory::Created(_)) && comm.hosts().is_one();
         let mut window = Window::assemble(comm, &offers, local_ranks, needs_server)?;
         // Only a reply could tell the origin that a dynamic window has refused a command.
         window.fences_carry = (2..=MOST_RANKS_TO_CARRY).contains(&offers.len())
             && !matches!(memory, Memory::Dynamic)
-            && outcomes.iter().all(|outcome| outcome.is_alone == 1);
+            && is_unmapped;
         Ok(window)
     }
 

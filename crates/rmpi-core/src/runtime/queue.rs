@@ -61,7 +61,8 @@ impl<T> Queue<T> {
     /// How many are in line: those that are not served, and those that are.
     #[inline]
     pub fn lengths(&self, reason: Reason) -> [usize; 2] {
-        self.lines[reason as usize].each_ref().map(VecDeque::len)
+        let [plain, served] = &self.lines[reason as usize];
+        [plain.len(), served.len()]
     }
 
     pub fn wake(&mut self, task: usize) {

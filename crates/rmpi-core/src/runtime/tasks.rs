@@ -166,8 +166,9 @@ impl Runtime {
         let table = unsafe { &mut *self.tasks.table.get() };
         let result = work(table);
         for reason in [Reason::Woken, Reason::Watching] {
-            let [plain, served] = table.queue.lengths(reason).map(|it| it as u64);
-            self.tasks.in_line[reason as usize].store(served << 32 | plain, Release);
+            let [plain, served] = table.queue.lengths(reason);
+            self.tasks.in_line[reason as usize]
+                .store((served as u64) << 32 | plain as u64, Release);
         }
         result
     }

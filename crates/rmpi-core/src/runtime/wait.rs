@@ -161,7 +161,7 @@ impl Runtime {
     }
 
     #[inline(always)]
-    pub(crate) fn release_held_output(&self) {
+    pub fn release_held_output(&self) {
         if self.holds_output() {
             self.turn();
         }

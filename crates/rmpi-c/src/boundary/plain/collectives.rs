@@ -90,7 +90,7 @@ pub unsafe fn allreduce(
     let Operation::Builtin(op) = *object::<Operation>(op)? else {
         return None;
     };
-    let [send, recv] = [send, recv].map(|buffer| (buffer, count, datatype));
+    let (send, recv) = ((send, count, datatype), (recv, count, datatype));
     // SAFETY: the program's promise.
     let (send, recv) = both(send, recv, |items| unsafe { elements(items) })?;
     let (comm, op) = (plain_communicator(comm)?, Op::builtin(op));

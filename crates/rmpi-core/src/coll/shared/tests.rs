@@ -87,7 +87,7 @@ fn two_lines_cross_into_each_part_but_the_first() {
     assert_eq!(crossings(&in_order), [2 * 15, 2 * 7, 2]);
     // Few operands can be combined before the root, but they travel packed.
     let dealt: Vec<_> = (0..128).map(|it| place(it % 2 * 64 + it / 2, 8)).collect();
-    assert_eq!(crossings(&dealt), [51, 29, 10]);
+    assert_eq!(crossings(&dealt), [8 * 3 + 6 * 4 + 10, 6 * 4 + 10, 10]);
     // With no tree, each rank's line goes to every other part.
     let few: Vec<_> = (0..8).map(|it| place(it * 16, 8)).collect();
     assert_eq!(crossings(&few), [8 * 7, 8 * 7, 8]);
