@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]
-mod avx2;
+mod x86;
 
 use std::mem::MaybeUninit;
 use std::ptr;
@@ -11,8 +11,11 @@ use std::ptr;
 #[cfg(target_arch = "x86_64")]
 const LONG: usize = 1024;
 
-/// Like [`ptr::copy`]. It is inline for a few words, and on AMD's CPUs it avoids the C library's
-/// `rep movsb`, which takes five times as long there when the two addresses are aligned differently.
+/// Below this, starting a string instruction costs more than it saves.
+#[cfg(target_arch = "x86_64")]
+const LONG_STRING: usize = 2048;
+
+/// Like [`ptr::copy`]. It is inline for a few words, and copies long ranges in the way that suits the CPU.
 ///
 /// # Safety
 /// As for [`ptr::copy`].
@@ -75,10 +78,11 @@ unsafe fn copy_both_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
 unsafe fn copy_long(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the loop is given only what it can take: a CPU with AVX2, and long ranges that are apart.
     unsafe {
-        if from.addr().abs_diff(to.addr()) >= len && avx2::beats_the_library() {
-            avx2::copy::<false>(from, to, len);
-        } else {
-            ptr::copy(from, to, len);
+        match x86::best_way() {
+            _ if from.addr().abs_diff(to.addr()) < len => ptr::copy(from, to, len),
+            x86::Way::Library => ptr::copy(from, to, len),
+            x86::Way::Strings if len >= LONG_STRING => x86::copy_string(from, to, len),
+            _ => x86::copy_vectors::<false>(from, to, len),
         }
     }
 }
@@ -125,6 +129,23 @@ pub fn hold_back_loads() {
     }
 }
 
+/// Whether a long [`copy`] overwrites lines that another core holds without fetching them first.
+/// Other stores wait for each line, which between dies takes three times as long.
+#[inline]
+pub fn overwrites_unfetched() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return x86::best_way() == x86::Way::Strings;
+    #[cfg(not(target_arch = "x86_64"))]
+    return false;
+}
+
+/// Whether the CPU takes the two for overlapping, as it compares only their places in a page. It
+/// then copies with plain stores.
+#[inline]
+pub fn seem_to_overlap(from: *const u8, to: *const u8) -> bool {
+    (1..64).contains(&(to.addr().wrapping_sub(from.addr()) % 4096))
+}
+
 /// Whether [`stream`] really bypasses the caches on this CPU.
 pub fn can_stream() -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -140,7 +161,7 @@ pub fn stream(from: &[u8], to: &mut [u8]) {
     #[cfg(target_arch = "x86_64")]
     if to.len() >= LONG && can_stream() {
         // SAFETY: the CPU has AVX2, and the slices are long, equally long and apart.
-        return unsafe { avx2::copy::<true>(from.as_ptr(), to.as_mut_ptr(), to.len()) };
+        return unsafe { x86::copy_vectors::<true>(from.as_ptr(), to.as_mut_ptr(), to.len()) };
     }
     to.copy_from_slice(from);
 }
@@ -150,7 +171,7 @@ mod tests {
     use super::*;
 
     fn lengths() -> impl Iterator<Item = usize> {
-        (0..70).chain(1020..1160).chain([5000])
+        (0..70).chain(1020..1160).chain(2040..2120).chain([5000])
     }
 
     #[test]

@@ -5,7 +5,10 @@ use std::mem::MaybeUninit;
 use std::ptr;
 
 use crate::Datatype;
-use crate::plan::Visitor;
+use crate::plan::{Visitor, step};
+
+/// So many stay in the nearest cache from their first field to their last.
+const RECORDS_AT_ONCE: usize = 32;
 
 /// Moves `len` bytes from `offset` of the packed stream of the items at `base`: to `stream` if
 /// `PACK`, else from it.
@@ -35,64 +38,92 @@ struct Mover<const PACK: bool> {
     stream: *mut u8,
 }
 
-impl<const PACK: bool> Mover<PACK> {
-    /// Calls `copy(from, to)` for each of `count` runs.
+/// Runs of one length, evenly spaced both in memory and in the stream.
+#[derive(Clone, Copy)]
+struct Column<const PACK: bool> {
+    at: isize,
+    stride: isize,
+    stream: *mut u8,
+    stream_stride: usize,
+    len: usize,
+    count: usize,
+}
+
+impl<const PACK: bool> Column<PACK> {
+    /// Calls `copy(from, to)` for each run.
     #[inline(always)]
-    fn each(
-        &mut self,
-        at: isize,
-        len: usize,
-        count: usize,
-        stride: isize,
-        copy: impl Fn(*const u8, *mut u8),
-    ) {
-        let mut memory = ptr::with_exposed_provenance_mut::<u8>(at as usize);
+    fn each(self, copy: impl Fn(*const u8, *mut u8)) {
+        let mut memory = ptr::with_exposed_provenance_mut::<u8>(self.at as usize);
         let mut stream = self.stream;
-        for _ in 0..count {
+        for _ in 0..self.count {
             if PACK {
                 copy(memory, stream)
             } else {
                 copy(stream, memory)
             }
-            memory = memory.wrapping_offset(stride);
-            stream = stream.wrapping_add(len);
+            memory = memory.wrapping_offset(self.stride);
+            stream = stream.wrapping_add(self.stream_stride);
         }
-        self.stream = stream;
     }
 
     /// Runs of exactly `N` bytes.
     #[inline(always)]
-    fn exact<const N: usize>(&mut self, at: isize, count: usize, stride: isize) {
+    fn exact<const N: usize>(self) {
         // SAFETY: both ends of a run are valid for its `N` bytes.
-        self.each(at, N, count, stride, |from, to| unsafe {
-            copy_fixed::<N>(from, to)
-        });
+        self.each(|from, to| unsafe { copy_fixed::<N>(from, to) });
     }
 
     /// Runs of `N` to `2 * N` bytes, each as two moves that overlap in the middle.
     #[inline(always)]
-    fn both_ends<const N: usize>(&mut self, at: isize, len: usize, count: usize, stride: isize) {
+    fn both_ends<const N: usize>(self) {
         // SAFETY: both ends of a run are valid for `len` bytes, and `N <= len`.
-        self.each(at, len, count, stride, |from, to| unsafe {
+        self.each(|from, to| unsafe {
             copy_fixed::<N>(from, to);
-            copy_fixed::<N>(from.add(len - N), to.add(len - N));
+            copy_fixed::<N>(from.add(self.len - N), to.add(self.len - N));
         });
     }
 
     #[inline(always)]
-    fn any_length(&mut self, at: isize, len: usize, count: usize, stride: isize) {
-        match len {
-            1 => self.exact::<1>(at, count, stride),
-            2..4 => self.both_ends::<2>(at, len, count, stride),
-            4..8 => self.both_ends::<4>(at, len, count, stride),
-            8..16 => self.both_ends::<8>(at, len, count, stride),
-            16..32 => self.both_ends::<16>(at, len, count, stride),
-            32..64 => self.both_ends::<32>(at, len, count, stride),
-            64..=128 => self.both_ends::<64>(at, len, count, stride),
+    fn any_length(self) {
+        match self.len {
+            1 => self.exact::<1>(),
+            2..4 => self.both_ends::<2>(),
+            4..8 => self.both_ends::<4>(),
+            8..16 => self.both_ends::<8>(),
+            16..32 => self.both_ends::<16>(),
+            32..64 => self.both_ends::<32>(),
+            64..=128 => self.both_ends::<64>(),
             // SAFETY: both ends of a run are valid for `len` bytes, and do not overlap.
-            _ => self.each(at, len, count, stride, |from, to| unsafe {
-                rmpi_copy::copy(from, to, len)
-            }),
+            len => self.each(|from, to| unsafe { rmpi_copy::copy(from, to, len) }),
+        }
+    }
+
+    fn copy(self) {
+        match self.len {
+            2 => self.exact::<2>(),
+            4 => self.exact::<4>(),
+            8 => self.exact::<8>(),
+            16 => self.exact::<16>(),
+            32 => self.exact::<32>(),
+            64 => self.exact::<64>(),
+            _ => self.any_length(),
+        }
+    }
+}
+
+impl<const PACK: bool> Mover<PACK> {
+    /// Runs that follow each other in the stream, from where it stands.
+    #[inline(always)]
+    fn next_column(&mut self, at: isize, len: usize, count: usize, stride: isize) -> Column<PACK> {
+        let stream = self.stream;
+        self.stream = stream.wrapping_add(len * count);
+        Column {
+            at,
+            stride,
+            stream,
+            stream_stride: len,
+            len,
+            count,
         }
     }
 }
@@ -100,18 +131,30 @@ impl<const PACK: bool> Mover<PACK> {
 impl<const PACK: bool> Visitor for Mover<PACK> {
     #[inline]
     fn run(&mut self, at: isize, len: usize) {
-        self.any_length(at, len, 1, 0);
+        self.next_column(at, len, 1, 0).any_length();
     }
 
     fn strided(&mut self, at: isize, len: usize, count: usize, stride: isize) {
-        match len {
-            2 => self.exact::<2>(at, count, stride),
-            4 => self.exact::<4>(at, count, stride),
-            8 => self.exact::<8>(at, count, stride),
-            16 => self.exact::<16>(at, count, stride),
-            32 => self.exact::<32>(at, count, stride),
-            64 => self.exact::<64>(at, count, stride),
-            _ => self.any_length(at, len, count, stride),
+        self.next_column(at, len, count, stride).copy();
+    }
+
+    /// Goes field by field through a few records at a time, so that a length is looked at once for all.
+    fn records(
+        &mut self,
+        at: isize,
+        fields: impl Iterator<Item = (isize, usize)> + Clone,
+        size: usize,
+        count: usize,
+        stride: isize,
+    ) {
+        for first in (0..count).step_by(RECORDS_AT_ONCE) {
+            let few = RECORDS_AT_ONCE.min(count - first);
+            let mut column = self.next_column(0, size, few, stride);
+            for (field, len) in fields.clone() {
+                (column.at, column.len) = (step(at, first, stride).wrapping_add(field), len);
+                column.copy();
+                column.stream = column.stream.wrapping_add(len);
+            }
         }
     }
 }

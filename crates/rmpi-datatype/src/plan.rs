@@ -10,6 +10,10 @@ use std::sync::{Arc, LazyLock};
 
 use crate::{Builtin, Datatype, Layout};
 
+/// Bounds for what a walk shows as [records](Visitor::records).
+const FEWEST_RECORDS: usize = 8;
+const LONGEST_RECORD: usize = 256;
+
 /// Receives the runs of a walk, in the order of the packed stream.
 pub(crate) trait Visitor {
     fn run(&mut self, at: isize, len: usize);
@@ -18,6 +22,23 @@ pub(crate) trait Visitor {
     fn strided(&mut self, at: isize, len: usize, count: usize, stride: isize) {
         for index in 0..count {
             self.run(step(at, index, stride), len);
+        }
+    }
+
+    /// `count` records of `size` packed bytes, `stride` apart. Each has the same `fields`: runs, as a
+    /// displacement and a length.
+    fn records(
+        &mut self,
+        at: isize,
+        fields: impl Iterator<Item = (isize, usize)> + Clone,
+        _size: usize,
+        count: usize,
+        stride: isize,
+    ) {
+        for index in 0..count {
+            for (field, len) in fields.clone() {
+                self.run(step(at, index, stride).wrapping_add(field), len);
+            }
         }
     }
 }
@@ -219,6 +240,14 @@ impl Plan {
                 for index in 0..count {
                     body.walk_whole(step(at, index, stride), turns, *inner, visitor);
                 }
+            }
+            Steps::List(entries)
+                if count >= FEWEST_RECORDS
+                    && self.size.max(stride.unsigned_abs()) <= LONGEST_RECORD
+                    && entries.iter().all(|it| it.plan.is_one_run()) =>
+            {
+                let fields = entries.iter().map(|it| (it.plan.at, it.plan.size));
+                visitor.records(at, fields, self.size, count, stride);
             }
             Steps::List(entries) => {
                 for index in 0..count {

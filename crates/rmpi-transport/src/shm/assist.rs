@@ -48,8 +48,9 @@ pub struct Vacancy {
 }
 
 impl Vacancy {
-    pub fn is_untouched(&self) -> bool {
-        self.claims.front() == 0
+    /// Whether the ring would carry the whole sooner than the kernel would copy the rest.
+    pub fn is_worth_taking_back(&self) -> bool {
+        self.claims.front() * 2 <= self.claims.back()
     }
 }
 

@@ -229,6 +229,7 @@ io::ErrorKind::ConnectionRefused => "its process has ended".into(),
             backoff: Default::default(),
             expected_len: 0,
             board_in_use: false,
+            next_copies: Default::default(),
         });
         let neighbour = self.neighbour(peer);
         neighbour.inlet = Some(inlet);

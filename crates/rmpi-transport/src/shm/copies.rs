@@ -3,7 +3,8 @@
 //! A large message can always be copied by its receiver alone, so it arrives while its sender
 //! computes. A sender that is waiting anyway does better. It takes the message back and sends it
 //! through the ring, where two cores copying at once outrun the kernel's single copy. On a host with
-//! too few CPUs for that, it copies chunks itself.
+//! too few CPUs for that, or when little is left, it copies chunks itself. The messages of one sender
+//! take their turns on its board.
 #![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
@@ -14,12 +15,15 @@ use super::direct::{Access, Key};
 use crate::remote_memory::note_foreign_write;
 use crate::{Direction, Peer, Region, Sink, Transfer, TransportError};
 
-/// A longer chunk saves system calls; a shorter one shares the work more evenly.
-const LONGEST_CHUNK: usize = 512 << 10;
+/// A longer chunk saves system calls; a shorter one shares the work more evenly, and less is wasted if
+/// the sender takes the message back.
+const LONGEST_CHUNK: usize = 256 << 10;
 const PAGE: usize = 4096;
 /// A receiver gives the sender a nanosecond for so many bytes to take a message back, up to a limit.
 const BYTES_PER_NANOSECOND_OF_GRACE: usize = 32;
 const LONGEST_GRACE: Duration = Duration::from_micros(50);
+/// A sender that puts this much into its ring is busy with an earlier message.
+const BUSY_BYTES: u32 = 16 << 10;
 
 /// An even number of equal chunks, so that two processes finish together.
 fn chunk_len(total: usize) -> usize {
@@ -32,6 +36,30 @@ fn chunk_range(total: usize, chunk: usize) -> (usize, usize) {
     (chunk * len, len.min(total - chunk * len))
 }
 
+/// The time that a sender has to take its message back before the receiver starts on it.
+#[derive(Clone, Copy)]
+struct Grace {
+    end: Instant,
+    /// The count of the sender's ring when it began.
+    data_read: u32,
+}
+
+impl Grace {
+    fn new(len: usize, data_read: u32) -> Self {
+        let length = Duration::from_nanos((len / BYTES_PER_NANOSECOND_OF_GRACE) as u64);
+        let end = Instant::now() + length.min(LONGEST_GRACE);
+        Self { end, data_read }
+    }
+
+    /// A busy sender gets its time anew.
+    fn remaining(self, len: usize, data_read: u32) -> Option<Self> {
+        match data_read.wrapping_sub(self.data_read) {
+            BUSY_BYTES.. => Some(Self::new(len, data_read)),
+            _ => (Instant::now() < self.end).then_some(self),
+        }
+    }
+}
+
 pub struct Copy {
     peer: Peer,
     transfer: Transfer,
@@ -39,8 +67,7 @@ pub struct Copy {
     chunks: usize,
     /// The inlet on whose board the copy is posted. Without one, we copy each chunk in turn.
     board: Option<usize>,
-    /// Until when the sender may take the message back.
-    not_before: Option<Instant>,
+    grace: Option<Grace>,
     next_chunk: usize,
     failure: Option<TransportError>,
 }
@@ -85,30 +112,42 @@ impl SharedMemory {
             let why = format!("the kernel does not let us reach the memory of {peer}");
             return Err(TransportError(why));
         }
-        let board = neighbour
-            .inlet
-            .filter(|&inlet| key.reader.is_some() && !self.inlets[inlet].board_in_use);
-        let chunks = len.div_ceil(chunk_len(len));
-        let mut not_before = None;
-        if let Some(inlet) = board {
-            let ours = transfer.local.base().addr();
-            let job = [ours, theirs, len, key.ring_is_faster.into()];
-            self.board(inlet).post(job.map(|word| word as u64), chunks);
-            self.inlets[inlet].board_in_use = true;
-            let grace = Duration::from_nanos((len / BYTES_PER_NANOSECOND_OF_GRACE) as u64);
-            not_before = (key.ring_is_faster).then(|| Instant::now() + grace.min(LONGEST_GRACE));
-        }
-        self.copies.push_back(Copy {
+        let inlet = neighbour.inlet.filter(|_| key.reader.is_some());
+        let copy = Copy {
             peer,
             transfer,
             theirs,
-            chunks,
-            board,
-            not_before,
+            chunks: len.div_ceil(chunk_len(len)),
+            board: None,
+            grace: None,
             next_chunk: 0,
             failure: None,
-        });
+        };
+        match inlet {
+            Some(inlet) if self.inlets[inlet].board_in_use => {
+                self.inlets[inlet].next_copies.push_back(copy);
+            }
+            Some(inlet) => self.post(inlet, copy, true),
+            None => self.copies.push_back(copy),
+        }
         Ok(())
+    }
+
+    fn post(&mut self, inlet: usize, mut copy: Copy, sender_may_be_waiting: bool) {
+        let (local, key) = (copy.transfer.local, Key::from(copy.transfer.key));
+        let job = [
+            local.base().addr(),
+            copy.theirs,
+            local.len(),
+            key.ring_is_faster.into(),
+        ];
+        self.board(inlet)
+            .post(job.map(|word| word as u64), copy.chunks);
+        self.inlets[inlet].board_in_use = true;
+        copy.board = Some(inlet);
+        copy.grace = (key.ring_is_faster && sender_may_be_waiting)
+            .then(|| Grace::new(local.len(), self.inlets[inlet].reader.data_read()));
+        self.copies.push_back(copy);
     }
 
     /// Takes one step of the oldest copy that can take one, and says whether there was any.
@@ -117,9 +156,12 @@ impl SharedMemory {
             let Some(mut copy) = self.copies.pop_front() else {
                 break;
             };
-            copy.not_before = copy.not_before.filter(|&time| Instant::now() < time);
+            if let (Some(grace), Some(inlet)) = (copy.grace, copy.board) {
+                let data_read = self.inlets[inlet].reader.data_read();
+                copy.grace = grace.remaining(copy.transfer.local.len(), data_read);
+            }
             let chunk = match copy.board {
-                Some(_) if copy.not_before.is_some() => None,
+                Some(_) if copy.grace.is_some() => None,
                 Some(inlet) => self.board(inlet).claim_front(),
                 None => Some(copy.next_chunk),
             };
@@ -173,6 +215,9 @@ impl SharedMemory {
             note_foreign_write();
         }
         self.inlets[inlet].board_in_use = false;
+        if let Some(next) = self.inlets[inlet].next_copies.pop_front() {
+            self.post(inlet, next, copy.next_chunk < copy.chunks);
+        }
         true
     }
 
@@ -197,7 +242,7 @@ impl SharedMemory {
                 continue;
             };
             let [theirs, address, total, ring_is_faster] = vacancy.job.map(|word| word as usize);
-            if ring_is_faster != 0 && vacancy.is_untouched() {
+            if ring_is_faster != 0 && vacancy.is_worth_taking_back() {
                 board.take_back(&vacancy);
             } else if !access.may_reach() {
                 continue;

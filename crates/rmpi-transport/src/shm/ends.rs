@@ -1,10 +1,12 @@
 //! The two ends of a ring, each with the socket that wakes the other.
 
+use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::backoff::Backoff;
+use super::copies::Copy;
 use super::memory::{Mapped, RingMemory};
 use super::ring::{INLINE_BYTES, LINE, Reader, Writer};
 use super::sockets;
@@ -12,8 +14,8 @@ use super::stores::{STREAMABLE, Store, StoreChoice};
 use crate::{Body, Head, Peer, Sink};
 
 /// A frame goes in about so many pieces, so that the reader starts early, within bounds for their length.
-const PIECES: usize = 8;
-const PIECE_BYTES: (usize, usize) = (4 << 10, 16 << 10);
+const PIECES: usize = 3;
+const PIECE_BYTES: (usize, usize) = (8 << 10, 32 << 10);
 
 const LONGEST_PREFETCH: usize = 512;
 /// Looks are a pause apart, so this is about 2 microseconds.
@@ -105,6 +107,8 @@ pub struct Inlet {
     pub expected_len: usize,
     /// Whether a copy is posted on the ring's board.
     pub board_in_use: bool,
+    /// The copies that wait for the board, oldest first.
+    pub next_copies: VecDeque<Copy>,
 }
 
 impl Inlet {
@@ -113,7 +117,7 @@ impl Inlet {
     pub fn await_piece(&mut self, is_answer: bool) {
         if is_answer {
             self.backoff.pause();
-            if self.expected_len > INLINE_BYTES {
+            if (INLINE_BYTES + 1..STREAMABLE).contains(&self.expected_len) {
                 self.reader
                     .prefetch(self.expected_len.min(LONGEST_PREFETCH));
             }

@@ -53,8 +53,10 @@ struct Cell {
 
 const CELLS_AHEAD: u32 = 6;
 const CELLS_AT: usize = 1024;
-const DATA_AT: usize =
-    (CELLS_AT + Mapped::CELLS as usize * size_of::<Cell>()).next_multiple_of(4096);
+/// Large buffers start at the start of a page, or just after. The data starts in the middle of one,
+/// so that copies of them do not [seem to overlap](rmpi_copy::seem_to_overlap).
+const DATA_AT: usize = CELLS_AT + Mapped::CELLS as usize * size_of::<Cell>() + 1024;
+const STAGE_BYTES: usize = 8 << 10;
 #[cfg(not(loom))]
 const _: () = assert!(size_of::<Header>() <= CELLS_AT && size_of::<Cell>() == LINE);
 
@@ -101,15 +103,29 @@ impl Mapped {
     }
 }
 
+/// Fills `out` without fetching its lines from the reader, if the CPU and `store` allow.
 #[inline(never)]
-fn stream(piece: Body<'_>, out: &mut [u8]) {
-    if let Body::Bytes(bytes) = piece {
-        return rmpi_copy::stream(bytes, out);
+fn write_long(piece: Body<'_>, out: &mut [u8], store: Store) {
+    match (store, piece) {
+        (Store::Streaming, Body::Bytes(bytes)) => rmpi_copy::stream(bytes, out),
+        (Store::Streaming, _) => write_staged(piece, out, rmpi_copy::stream),
+        (_, Body::Bytes(bytes)) if !rmpi_copy::seem_to_overlap(bytes.as_ptr(), out.as_ptr()) => {
+            rmpi_copy::copy_slice(bytes, out);
+        }
+        _ if rmpi_copy::overwrites_unfetched() => write_staged(piece, out, rmpi_copy::copy_slice),
+        _ => piece.copy_to(0, out),
     }
-    let mut stage = [0; 4096];
-    for (offset, out) in (0..).step_by(stage.len()).zip(out.chunks_mut(stage.len())) {
+}
+
+/// Gathers the piece in this core's cache, bit by bit, for `copy` to take from there.
+#[inline(never)]
+fn write_staged(piece: Body<'_>, out: &mut [u8], copy: fn(&[u8], &mut [u8])) {
+    let mut room = [0; STAGE_BYTES + LINE];
+    let skipped = usize::from(rmpi_copy::seem_to_overlap(room.as_ptr(), out.as_ptr())) * LINE;
+    let stage = &mut room[skipped..];
+    for (offset, out) in (0..).step_by(STAGE_BYTES).zip(out.chunks_mut(STAGE_BYTES)) {
         piece.copy_to(offset, &mut stage[..out.len()]);
-        rmpi_copy::stream(&stage[..out.len()], out);
+        copy(&stage[..out.len()], out);
     }
 }
 
@@ -159,9 +175,9 @@ impl RingMemory for Mapped {
         // SAFETY: the range is in the mapping, and by the ring's rules the reader is not using it.
         let out =
             unsafe { std::slice::from_raw_parts_mut(self.data(at, piece.len()), piece.len()) };
-        match store {
-            Store::Cached => piece.copy_to(0, out),
-            Store::Streaming => stream(piece, out),
+        match piece.len() {
+            ..STREAMABLE => piece.copy_to(0, out),
+            _ => write_long(piece, out, store),
         }
     }
 
@@ -171,7 +187,7 @@ impl RingMemory for Mapped {
         for cell in [next_cell, next_cell + CELLS_AHEAD] {
             rmpi_copy::prefetch_to_write(self.cell(cell).cast());
         }
-        if (INLINE_BYTES + 1..STREAMABLE).contains(&len) {
+        if (INLINE_BYTES + 1..=STREAMABLE).contains(&len) {
             let data = self.segment.base().wrapping_add(DATA_AT + next_data);
             (0..len)
                 .step_by(LINE)

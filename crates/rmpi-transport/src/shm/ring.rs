@@ -13,7 +13,7 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::memory::RingMemory;
-use super::stores::Store;
+use super::stores::{STREAMABLE, Store};
 use crate::{Body, Head};
 
 /// The most payload that a cell holds.
@@ -159,6 +159,8 @@ pub struct Reader<M> {
     read: Position,
     /// How far the writer has been told that we are.
     told: Position,
+    /// Going by the last one with data. Asking early for a long one would only hold up its writer.
+    pieces_are_short: bool,
 }
 
 impl<M: RingMemory> Reader<M> {
@@ -167,6 +169,7 @@ impl<M: RingMemory> Reader<M> {
             memory,
             read: Position::default(),
             told: Position::default(),
+            pieces_are_short: true,
         }
     }
 
@@ -184,8 +187,15 @@ impl<M: RingMemory> Reader<M> {
     /// The length of the next piece, if there is one.
     #[inline]
     pub fn next_len(&self) -> Option<usize> {
-        self.prefetch(LINE);
+        if self.pieces_are_short {
+            self.prefetch(LINE);
+        }
         self.next_stamp().map(Stamp::piece)
+    }
+
+    /// A count of the data that has been read. It wraps round.
+    pub fn data_read(&self) -> u32 {
+        self.read.data
     }
 
     /// Asks for the next `len` bytes of data, so that they travel beside their cell and not after it.
@@ -210,6 +220,7 @@ impl<M: RingMemory> Reader<M> {
             self.memory
                 .read_inline(cell, |inline| take(frame, &inline[..piece]));
         } else {
+            self.pieces_are_short = piece < STREAMABLE;
             self.memory.read_data(at, piece, |bytes| take(frame, bytes));
         }
         Some(self.tell())

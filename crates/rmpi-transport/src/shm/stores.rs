@@ -2,7 +2,8 @@
 //!
 //! Between cores that share a cache, ordinary stores win. Between dies or sockets, stores that bypass
 //! the caches take half the time. No table can be trusted to tell which we have, since threads and
-//! virtual CPUs move, so the writer times a piece of each kind now and then.
+//! virtual CPUs move, so the writer times a piece of each kind now and then. A CPU whose copies
+//! do not fetch the lines that they overwrite gains nothing by that, and makes no trials.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
@@ -37,7 +38,9 @@ impl StoreChoice {
     #[inline]
     pub fn write(&mut self, len: usize, write: impl FnOnce(Store) -> bool) -> bool {
         let step = self.pieces % PIECES_PER_TRIAL;
-        let is_trial = step >= PIECES_PER_TRIAL - 2 && rmpi_copy::can_stream();
+        let is_trial = step >= PIECES_PER_TRIAL - 2
+            && rmpi_copy::can_stream()
+            && !rmpi_copy::overwrites_unfetched();
         let store = if is_trial && step == PIECES_PER_TRIAL - 1 {
             self.other()
         } else {

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, sockopt};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
 pub const SOCKET_FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
@@ -29,10 +29,10 @@ pub fn socket(for_address: IpAddr) -> Result<OwnedFd> {
     };
     let socket =
         create(|| rustix::net::socket_with(family, SocketType::STREAM, SOCKET_FLAGS, None))?;
-    if for_address.is_loopback() {
-        // Loopback cannot be congested, and a default that paces only adds delay. Any user may choose
-        // Reno; should that be refused, the default works too.
-        let _ = rustix::net::sockopt::set_tcp_congestion(&socket, "reno");
+    // BBR paces a message by a timer, at a rate that it learns from a flow with no pauses, and so
+    // holds up bursts. Any user may choose Reno; should that be refused, the default works too.
+    if sockopt::tcp_congestion(&socket).is_ok_and(|name| name.starts_with("bbr")) {
+        let _ = sockopt::set_tcp_congestion(&socket, "reno");
     }
     Ok(socket)
 }

@@ -17,9 +17,6 @@ use crate::{Column, Peer, Sink};
 
 /// While the hot link keeps delivering, the others are still asked once in this many polls.
 const FAIR_SHARE: u64 = 8;
-/// After this many deliveries in a row with no sleep between, the hot link leaves the epoll. Waking
-/// an epoll costs each arrival a twentieth of its time.
-pub const STREAK_TO_UNWATCH: u32 = 32;
 /// After this many empty polls, the kernel is asked only once in [`IDLE_PACE`]. A rank that talks
 /// through shared memory for a while then pays little for its sockets.
 const IDLE_POLLS: u32 = 512;
@@ -35,7 +32,6 @@ pub struct Links {
     pub epoll: OwnedFd,
     /// The peer that spoke last. A direct read of its socket saves asking the epoll first.
     hot: Peer,
-    pub streak: u32,
     /// How many links have more output than a socket takes.
     backlogged: usize,
     pub receiving: Receiving,
@@ -55,7 +51,6 @@ impl Links {
             epoll: descriptors::create(|| epoll::create(epoll::CreateFlags::CLOEXEC))
                 .map_err(descriptors::explain)?,
             hot: Peer(0),
-            streak: 0,
             backlogged: 0,
             receiving: Receiving::default(),
             sending: Sending::default(),
@@ -85,7 +80,7 @@ impl Links {
         link.unwatch(&self.epoll);
         if self.hot == key.peer {
             let survivor = self.open.iter().next();
-            (self.hot, self.streak) = (survivor.map_or(key.peer, |it| it.key.peer), 0);
+            self.hot = survivor.map_or(key.peer, |it| it.key.peer);
         }
         Some(link)
     }
@@ -168,31 +163,10 @@ impl Links {
         !events.is_empty()
     }
 
-    /// Ends the hot link's streak, which puts it back in the epoll.
     fn make_hot(&mut self, peer: Peer) {
-        self.watch(self.hot);
-        self.streak = 0;
         if self.open.get_mut(peer).is_some() {
             self.hot = peer;
         }
-    }
-
-    pub fn watch_all(&mut self) {
-        self.make_hot(self.hot);
-    }
-
-    #[inline]
-    fn read_hot(&mut self, sink: &mut dyn Sink) -> bool {
-        let arrived = self.read(self.hot, None, sink);
-        self.streak = self.streak.saturating_add(arrived.into());
-        if arrived
-            && self.streak >= STREAK_TO_UNWATCH
-            && self.backlogged == 0
-            && let Some(link) = self.open.get_mut(self.hot).filter(|it| !it.has_stripes())
-        {
-            link.unwatch(&self.epoll);
-        }
-        arrived
     }
 
     fn idle_look_is_due(&mut self) -> bool {
@@ -212,14 +186,13 @@ impl Links {
         self.polls += 1;
         let mut busy = false;
         if self.empty_polls < IDLE_POLLS {
-            let arrived = self.read_hot(sink);
+            let arrived = self.read(self.hot, None, sink);
             let others = self.count > 1 || self.backlogged > 0;
             if others && (!arrived || self.polls.is_multiple_of(FAIR_SHARE)) {
                 busy |= self.serve_ready(sink);
             }
             busy |= arrived;
         } else if self.idle_look_is_due() {
-            self.watch_all();
             busy |= self.serve_ready(sink);
         }
         let one_more = self.empty_polls.saturating_add(1);
@@ -233,8 +206,6 @@ impl Links {
     }
 
     pub fn inspect(&mut self) {
-        // The next look at the epoll then finds a socket that has been reset.
-        self.watch_all();
         self.sending.trim();
         let inspect =
             |link: &mut Link| Some((link.key.peer, link.inspect(&mut self.sending).err()?));

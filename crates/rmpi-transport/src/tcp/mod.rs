@@ -142,7 +142,6 @@ impl Transport for Tcp {
     }
 
     fn arm(&mut self) -> bool {
-        self.links.watch_all();
         self.links.events.is_empty()
     }
 

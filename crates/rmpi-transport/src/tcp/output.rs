@@ -15,9 +15,9 @@ use crate::{Body, Head};
 
 /// Up to this size, a copy costs less than giving the kernel a second piece of memory.
 pub const COPY_BYTES: usize = 8 << 10;
-/// Once a frame takes several segments, the copy that a loan saves outweighs the receipt that it needs.
+/// From this size, the copy that a loan saves outweighs pinning its pages and waiting for its receipt.
 /// Between hosts a receipt takes too long for that.
-const LEND_BYTES: usize = 64 << 10;
+pub const LEND_BYTES: usize = 4 << 20;
 /// Bounds for a span on a link with stripes. The receiver reads them in order, so the kernel must
 /// be able to hold one while another is read.
 const STRIPE_BYTES: (usize, usize) = (64 << 10, 256 << 10);
@@ -78,7 +78,8 @@ impl Output {
         let (lead, start) = (&mut self.outlets[0], Some((head, body.len())));
         (stream.may_send() && lead.has_room()).then_some(())?;
         sending.frames += 1;
-        let first = if body.len() <= COPY_BYTES {
+        // What leaves as one segment offload is seldom acknowledged in time to be spared its copy.
+        let first = if body.len() <= GATHER_BYTES {
             body
         } else {
             Body::Bytes(&[])

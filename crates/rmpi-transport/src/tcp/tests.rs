@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use super::framing::{Deframer, Kind, Prefix};
-use super::links::STREAK_TO_UNWATCH;
+use super::output::LEND_BYTES;
 use super::*;
 use crate::Packer;
 use crate::auth::Identity;
@@ -229,7 +229,7 @@ fn a_lent_frame_counts_as_taken_only_once_it_has_been_read() {
     pair.ranks[0].queue([0]);
     pair.exchange();
     let lender = &mut pair.ranks[0];
-    lender.queue([70_000]);
+    lender.queue([LEND_BYTES]);
     (0..10).for_each(|_| lender.turn());
     assert_eq!((lender.tcp.links.sending.loans, lender.begun), (1, Some(0)));
     pair.run_until(|[lender, _]| lender.sent == 2);
@@ -240,7 +240,7 @@ fn a_lent_frame_counts_as_taken_only_once_it_has_been_read() {
 fn a_link_that_was_busy_still_wakes_a_sleeper() {
     use rustix::event::{PollFd, PollFlags, poll};
     let mut pair = Pair::new();
-    for sent in 1..=3 * STREAK_TO_UNWATCH as usize {
+    for sent in 1..=100 {
         pair.ranks[1].queue([1]);
         while pair.ranks[0].inbox.frames.len() < sent {
             let [sleeper, sender] = &mut pair.ranks;
@@ -252,7 +252,7 @@ fn a_link_that_was_busy_still_wakes_a_sleeper() {
         }
     }
     let [sleeper, sender] = &mut pair.ranks;
-    assert!(sleeper.tcp.links.streak >= STREAK_TO_UNWATCH && sleeper.tcp.arm());
+    assert!(sleeper.tcp.arm());
     sender.queue([1]);
     sender.turn();
     let wake_fd = sleeper.tcp.wake_fd().unwrap();
