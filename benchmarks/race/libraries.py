@@ -210,7 +210,8 @@ def between_hosts(link: str, hosts: str, rmpi: Path) -> list[Library]:
     # UCX would see that the lab's hosts are one machine, and join them by shared memory.
     lanes = {"tcp": "sm,tcp", "verbs": "sm,ib", "hosts": "tcp", "card": "rc_v"}
     ucx = f"UCX_TLS=self,{lanes[link]}"
-    infiniband = [] if tcp else ["--mca", "btl_openib_allow_ib", "1"]
+    # Debian switches off the one part of Open MPI 4 that has windows over TCP.
+    extra = ["--mca", "osc", "pt2pt"] if tcp else ["--mca", "btl_openib_allow_ib", "1"]
     any_ucx = (
         f"-x {ucx} --mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any --mca btl self"
     )
@@ -221,7 +222,7 @@ def between_hosts(link: str, hosts: str, rmpi: Path) -> list[Library]:
         Library(
             "ompi4",
             ["mpicc.openmpi"],
-            ["mpirun.openmpi", *ob1(f"vader,{btl}"), *infiniband, *placed],
+            ["mpirun.openmpi", *ob1(f"vader,{btl}"), *extra, *placed],
         ),
         Library(
             "ompi5-ucx",

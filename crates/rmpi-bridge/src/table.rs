@@ -3,7 +3,6 @@
 use std::sync::OnceLock;
 
 use rmpi_core::{Comm, Result, Runtime};
-use rmpi_datatype::Builtin;
 
 use crate::client::{self, channel, comm, dynamic, io, request, rma, runtime};
 
@@ -45,14 +44,14 @@ pub struct Table {
 pub(crate) struct Release {
     /// Padded with zeros.
     pub version: [u8; 32],
-    /// Of this crate's source, since checkouts differ under one version.
+    /// Of the source of all that crosses, since checkouts differ under one version.
     pub digest: u64,
 }
 
 pub(crate) const RELEASE: Release = {
     let (text, mut version) = (env!("CARGO_PKG_VERSION").as_bytes(), [0; 32]);
     version.split_at_mut(text.len()).0.copy_from_slice(text);
-    let mut source = concat!(
+    let own = concat!(
         include_str!("client/channel.rs"),
         include_str!("client/comm.rs"),
         include_str!("client/dynamic.rs"),
@@ -65,14 +64,21 @@ pub(crate) const RELEASE: Release = {
         include_str!("objects.rs"),
         include_str!("table.rs"),
         include_str!("values.rs"),
-    )
-    .as_bytes();
-    let mut digest = Builtin::ALL.len() as u64;
+    );
+    let digest = digest(own)
+        ^ digest(rmpi_core::BRIDGED_SOURCE)
+        ^ digest(rmpi_datatype::BRIDGED_SOURCE)
+        ^ digest(rmpi_job::BRIDGED_SOURCE);
+    Release { version, digest }
+};
+
+const fn digest(source: &str) -> u64 {
+    let (mut digest, mut source) = (0, source.as_bytes());
     while let [byte, rest @ ..] = source {
         (digest, source) = ((digest ^ *byte as u64).wrapping_mul(0x100_0000_01b3), rest);
     }
-    Release { version, digest }
-};
+    digest
+}
 
 impl Table {
     pub fn of(host: &'static dyn Host) -> &'static Table {

@@ -139,6 +139,15 @@ pub fn overwrites_unfetched() -> bool {
     return false;
 }
 
+/// Whether the kernel, which copies by string instructions, is as fast at it as [`copy`].
+#[inline]
+pub fn kernel_copies_as_fast() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return x86::best_way() == x86::Way::Library;
+    #[cfg(not(target_arch = "x86_64"))]
+    return false;
+}
+
 /// Whether the CPU takes the two for overlapping, as it compares only their places in a page. It
 /// then copies with plain stores.
 #[inline]

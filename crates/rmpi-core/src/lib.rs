@@ -30,5 +30,10 @@ pub use ids::{Context, Plane, Rank, Tag};
 pub use p2p::{Channel, Message, Partitioned, Persistent, SendBuffer, Turn};
 pub use rmpi_transport::shm::{Segment, Ticket};
 pub use rmpi_transport::{Direction, Peer};
-pub use runtime::{Completer, Completion, Exposure, Request, Runtime, State, WindowKey};
+pub use runtime::{
+    BiasedLock, Completer, Completion, Exposure, Request, Runtime, State, WindowKey,
+};
 pub use types::{Members, Mode, Status};
+
+/// The source of the formats that cross `rmpi-bridge`, whose two sides compare a digest of it.
+pub const BRIDGED_SOURCE: &str = concat!(include_str!("error.rs"), include_str!("io/hints.rs"));

@@ -36,3 +36,6 @@ pub use exact_sum::ExactSum;
 pub use op::{BuiltinOp, Op};
 pub use runs::{Run, Runs};
 pub use signature::Signature;
+
+/// The source of the formats that cross `rmpi-bridge`, whose two sides compare a digest of it.
+pub const BRIDGED_SOURCE: &str = concat!(include_str!("builtin.rs"), include_str!("wire.rs"));

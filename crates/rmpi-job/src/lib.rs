@@ -29,3 +29,6 @@ pub use settings::{
     Kind, Queue, QueueKind, ReceiveQueues, Setting, SettingError, Settings, TransportChoice,
     VerbsConnect,
 };
+
+/// The source of the formats that cross `rmpi-bridge`, whose two sides compare a digest of it.
+pub const BRIDGED_SOURCE: &str = concat!(include_str!("codec.rs"), include_str!("dynamic.rs"));

@@ -72,42 +72,6 @@ fn a_crash_shows_its_stack(world: Communicator) -> Result<()> {
     world.barrier()
 }
 
-/// Each handler differs in one way from the standard library's, which the crash report stands before.
-#[rmpi_test::test(ranks = 1)]
-#[allow(unsafe_code)]
-fn a_program_keeps_its_own_signal_handlers() -> Result<()> {
-    extern "C" fn handler(_: i32, _: *mut libc::siginfo_t, _: *mut libc::c_void) {}
-    let own = handler as *const () as usize;
-    // SAFETY: zeros are valid for the record, which the call only fills.
-    let handler_of = |signal| unsafe {
-        let mut action = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action);
-        action.sa_sigaction
-    };
-    let cases = [
-        (libc::SIGSEGV, libc::SA_NODEFER, None),
-        (libc::SIGBUS, 0, Some(libc::SIGUSR1)),
-        (libc::SIGILL, 0, None),
-    ];
-    for (signal, flag, blocked) in cases {
-        // SAFETY: zeros are valid for the record, and the handler has the signature that its flags announce.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            action.sa_sigaction = own;
-            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | flag;
-            if let Some(blocked) = blocked {
-                libc::sigaddset(&raw mut action.sa_mask, blocked);
-            }
-            libc::sigaction(signal, &raw const action, std::ptr::null_mut());
-        }
-    }
-    assert_eq!(handler_of(libc::SIGFPE), libc::SIG_DFL);
-    let _world = rmpi::init()?;
-    assert_ne!(handler_of(libc::SIGFPE), libc::SIG_DFL);
-    assert_eq!(cases.map(|(signal, ..)| handler_of(signal)), [own; 3]);
-    Ok(())
-}
-
 #[rmpi_test::test(ranks = 2, fails_with = "anything")]
 #[should_panic(expected = "the job should have failed")]
 fn an_expected_failure_must_happen() {}

@@ -32,4 +32,4 @@ pub use signals::with_signals_blocked;
 pub use sockets::port::{Dialler, Port};
 
 /// Ranks whose frames differ in layout or meaning refuse each other.
-pub const WIRE_VERSION: u32 = 7;
+pub const WIRE_VERSION: u32 = 8;

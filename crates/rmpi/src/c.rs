@@ -9,6 +9,7 @@ use crate::{Communicator, Result};
 /// An `MPI_Comm` for a [`Communicator`], from [`to_c`](Communicator::to_c).
 ///
 /// Dropping it is `MPI_Comm_free`, which runs the callbacks of attributes and so may be collective.
+/// If C has set any, drop it on a thread that C's thread level allows to call MPI.
 /// Keep it for as long as the C objects that were made with it.
 pub struct CommHandle(Handle);
 
@@ -42,7 +43,7 @@ impl Communicator {
     }
 
     /// The communicator of an `MPI_Comm`, given `as usize`, or of mpi4py's `comm.handle`. It stays
-    /// usable after `MPI_Comm_free`. A null or freed handle is an error.
+    /// usable after `MPI_Comm_free`. A null handle is an error; a freed one is too, or names a later communicator.
     ///
     /// # Safety
     /// `handle` is or was an `MPI_Comm` of this process, which no other thread frees during the call.

@@ -209,7 +209,7 @@ fn take_message(place: &OutMessage) -> Result<(Message, Owner)> {
             Owner::Object(Kind::Comm, it.comm),
         )
     };
-    let (message, owner) = match Ref::free_at_once(place.handle(), |it| Some(take(it))) {
+    let (message, owner) = match Ref::free_near(place.handle(), |it| Some(take(it))) {
         Some(taken) => taken,
         None if place.handle().is(mpi::MESSAGE_NO_PROC) => (None, Owner::Default),
         None => {

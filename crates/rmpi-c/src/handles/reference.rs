@@ -160,13 +160,7 @@ impl<T: Object> Ref<T> {
     /// That must leave nothing to drop. It may decline, and then does not ask `drain`.
     #[inline(always)]
     pub fn free_near<R>(handle: Handle, drain: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        T::table().drain(T::KIND, handle, false, drain)
-    }
-
-    /// [`free_near`](Self::free_near) at any thread level, for a `drain` that does not wait.
-    #[inline(always)]
-    pub fn free_at_once<R>(handle: Handle, drain: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        T::table().drain(T::KIND, handle, true, drain)
+        T::table().drain(T::KIND, handle, drain)
     }
 
     /// Ends a predefined object, unless something still refers to it.

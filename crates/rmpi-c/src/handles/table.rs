@@ -5,10 +5,9 @@
 
 use std::cell::UnsafeCell;
 use std::mem::MaybeUninit;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64, Ordering};
 
-use rmpi_job::locked;
+use rmpi_core::BiasedLock;
 
 use super::{Handle, Kind};
 use crate::failure::{Failure, Result};
@@ -27,8 +26,10 @@ pub struct Table<T> {
     later: [AtomicPtr<Slot<T>>; CHUNKS],
     /// Reached only through [`Table::with_vacancies`].
     vacancies: UnsafeCell<Vacancies>,
-    vacancies_lock: Mutex<()>,
 }
+
+/// Guards the vacancies of every table.
+static VACANCIES: BiasedLock<()> = BiasedLock::new((), true);
 
 struct Vacancies {
     /// The handle that was recycled last, or zero. Its slot's `given` names the one before.
@@ -71,7 +72,6 @@ impl<T> Table<T> {
                 latest: 0,
                 next_unused: 0,
             }),
-            vacancies_lock: Mutex::new(()),
         }
     }
 
@@ -128,11 +128,15 @@ impl<T> Table<T> {
         reserved.ok_or_else(exhausted)
     }
 
-    /// Puts what `make` gives in the slot that was recycled last, if that takes no lock and no call.
+    /// Puts what `make` gives in the slot that was recycled last, if that takes no call.
     #[inline(always)]
     pub(super) fn refill(&self, kind: Kind, make: impl FnOnce() -> Option<T>) -> Option<Handle> {
+        let _entry = match needs_no_lock(kind) {
+            true => None,
+            false => Some(VACANCIES.enter_biased()?),
+        };
         // SAFETY: as in `with_vacancies`, and `make` makes no handle.
-        let latest = needs_no_lock(kind).then(|| unsafe { &mut (*self.vacancies.get()).latest })?;
+        let latest = unsafe { &mut (*self.vacancies.get()).latest };
         let handle = Handle(*latest);
         let slot = self
             .first
@@ -145,31 +149,28 @@ impl<T> Table<T> {
     }
 
     /// The reverse of [`Table::refill`]: vacates a slot that only this handle refers to, if `drain`
-    /// gives something. The value is then forgotten, not dropped. Unless it `may_lock`, it declines
-    /// where threads call at once.
+    /// gives something. The value is then forgotten, not dropped.
     #[inline(always)]
     pub(super) fn drain<R>(
         &self,
         kind: Kind,
         handle: Handle,
-        may_lock: bool,
         drain: impl FnOnce(&mut T) -> Option<R>,
     ) -> Option<R> {
         let slot = &self.first[handle.0 as usize % FIRST];
-        let is_locked = !needs_no_lock(kind);
-        if !(slot.holds(handle)
-            && (may_lock || !is_locked)
-            && slot.references.load(Ordering::Acquire) == 1)
-        {
+        if !(slot.holds(handle) && slot.references.load(Ordering::Acquire) == 1) {
             return None;
         }
         // SAFETY: the slot is filled, and its one reference is the one that the caller gives up.
         let drained = drain(unsafe { (*slot.value.get()).assume_init_mut() })?;
         slot.label.store(0, Ordering::Relaxed);
-        let _guard = is_locked.then(|| locked(&self.vacancies_lock));
-        // SAFETY: the vacancies are ours as in `with_vacancies`.
-        let before = std::mem::replace(unsafe { &mut (*self.vacancies.get()).latest }, handle.0);
-        slot.given.store(before, Ordering::Relaxed);
+        let recycle = |it: &mut Vacancies| {
+            (slot.given).store(
+                std::mem::replace(&mut it.latest, handle.0),
+                Ordering::Relaxed,
+            );
+        };
+        self.with_vacancies(kind, recycle);
         Some(drained)
     }
 
@@ -209,9 +210,14 @@ impl<T> Table<T> {
         if needs_no_lock(kind) {
             return change();
         }
-        let _guard = locked(&self.vacancies_lock);
-        change()
+        under_lock(change)
     }
+}
+
+#[inline(never)]
+fn under_lock<R>(work: impl FnOnce() -> R) -> R {
+    let _guard = VACANCIES.lock();
+    work()
 }
 
 /// Only the program's calls make and free requests and messages, and it may have promised one call at a time.

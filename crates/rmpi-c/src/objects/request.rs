@@ -11,7 +11,7 @@ use super::Watched;
 use crate::Constant;
 use crate::boundary::{CStatus, Fortran, Function, Out, Owner};
 use crate::failure::{Failure, Result, refuse};
-use crate::handles::{Handle, Object, Owned, Ref, Serial, object};
+use crate::handles::{Handle, Object, Owned, Ref, Reserved, Serial, object};
 use crate::process::{self};
 
 pub struct Request {
@@ -59,7 +59,7 @@ impl Request {
     ) -> Result {
         match send.is_spent() {
             true => Request::create_sent(place),
-            false => place.create(Request::once(send, owner)),
+            false => place.set(Reserved::new()?.fill_with(|| Request::once(send, owner))),
         }
     }
 
@@ -173,16 +173,11 @@ impl Request {
             return report(None, status);
         };
         let owner = request.owner;
-        let take = |request: &mut Request| match &mut request.kind {
-            RequestKind::Once(operation) if process::is_threaded() => operation.take(),
-            _ => None,
+        // Where another thread may cancel it, a pending operation must stay in its table.
+        let take = |it: &mut rmpi_core::Request| {
+            (!process::is_threaded() || it.is_done()).then(|| std::mem::replace(it, spent))
         };
-        if let ended @ Some(_) = Ref::free_at_once(place.handle(), take) {
-            place.set_null()?;
-            runtime.release_held_output();
-            return report(ended, status).map_err(|failure| failure.raised_on(owner));
-        }
-        match Request::free_if(place.handle(), |it| Some(std::mem::replace(it, spent))) {
+        match Request::free_if(place.handle(), take) {
             Some(operation) => {
                 place.set_null()?;
                 report(Some(operation.wait()), status).map_err(|failure| failure.raised_on(owner))
@@ -192,7 +187,6 @@ impl Request {
     }
 
     /// Frees a request of one operation, if `spend` gives something and leaves the operation spent.
-    /// Where another thread may cancel it, it must stay in its table.
     #[inline(always)]
     fn free_if<R>(
         handle: Handle,

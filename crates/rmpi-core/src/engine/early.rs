@@ -211,9 +211,10 @@ impl Protocol {
         }))
     }
 
-    pub fn claim(&mut self, senders: Senders<'_>, pattern: Key) -> Result<Option<Claimed>> {
+    #[inline]
+    pub fn claim(&mut self, senders: Senders<'_>, pattern: Key) -> Result<Option<Box<Claimed>>> {
         let found = self.find_early(senders, pattern)?;
-        Ok(found.map(|place| self.remove_early(place)))
+        Ok(found.map(|place| Box::new(self.remove_early(place))))
     }
 
     /// The order of the oldest message that fits, or else one that suits the next to arrive.

@@ -4,6 +4,7 @@
 //! the way. Arrivals reach the engine by the same [`Sink`](rmpi_transport::Sink) either way.
 
 use rmpi_datatype::Buffer;
+use rmpi_transport::shm::spin_until;
 use rmpi_transport::{Head, Peer};
 
 use super::payload::{Landing, Payload};
@@ -76,6 +77,19 @@ impl Engine {
         match std::mem::take(&mut self.protocol.direct) {
             Direct::Received(size) => Some(size),
             _ => self.miss(),
+        }
+    }
+
+    /// For a probe: takes what `from` or any peer has sent, or sends during a spin, if no message waits.
+    #[inline]
+    pub fn await_early(&mut self, from: Option<Peer>, may_spin: bool) {
+        if !self.protocol.early.queue.is_empty() || self.is_turn_due() {
+            return;
+        }
+        match from {
+            Some(from) => _ = self.poll_peer(from, may_spin),
+            None if may_spin => _ = spin_until(|| self.turn()),
+            None => _ = self.turn(),
         }
     }
 

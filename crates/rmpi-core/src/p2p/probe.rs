@@ -12,8 +12,8 @@ use crate::{Channel, Rank, Request, Result, Runtime, Status, Tag};
 /// If it is dropped instead, it goes back to its place in the order.
 pub struct Message {
     runtime: &'static Runtime,
-    /// `None` for the message from the null rank.
-    claimed: Option<Claimed>,
+    /// `None` for the message from the null rank. In a box, a message moves in two registers.
+    claimed: Option<Box<Claimed>>,
 }
 
 /// A message's place among those that wait, to which [`Channel::give_back`] returns it.
@@ -22,7 +22,7 @@ pub struct Turn(Option<Order>);
 
 impl Message {
     pub fn turn(&self) -> Turn {
-        Turn(self.claimed.as_ref().map(Claimed::order))
+        Turn(self.claimed.as_deref().map(Claimed::order))
     }
 
     /// What a probe of [`Rank::NULL`] finds.
@@ -32,7 +32,9 @@ impl Message {
     }
 
     pub fn status(&self) -> Status {
-        self.claimed.as_ref().map_or(Status::NULL, Claimed::status)
+        self.claimed
+            .as_deref()
+            .map_or(Status::NULL, Claimed::status)
     }
 
     /// [`Message::receive`] and its wait.
@@ -41,7 +43,7 @@ impl Message {
         let Some(claimed) = self.claimed.take() else {
             return Ok(Status::NULL);
         };
-        let started = self.runtime.engine().receive_claimed(claimed, buffer);
+        let started = self.runtime.engine().receive_claimed(*claimed, buffer);
         self.runtime.release_held_output();
         self.runtime.finish(started)
     }
@@ -51,7 +53,7 @@ impl Message {
             return Request::finished(self.runtime, Ok(Status::NULL));
         };
         let mut engine = self.runtime.engine();
-        let started = engine.receive_claimed(claimed, buffer);
+        let started = engine.receive_claimed(*claimed, buffer);
         Request::running(self.runtime, engine.leave_receive(started))
     }
 }
@@ -59,7 +61,7 @@ impl Message {
 impl Drop for Message {
     fn drop(&mut self) {
         if let Some(claimed) = self.claimed.take() {
-            self.runtime.engine().restore(claimed);
+            self.runtime.engine().restore(*claimed);
         }
     }
 }
@@ -136,8 +138,10 @@ impl Channel {
     ) -> Result<T> {
         let peer = self.destinations().get(from.index());
         let subject = Subject::Message(Key::new(self.context(), from, tag), peer);
+        let runtime = self.runtime();
+        runtime.engine().await_early(peer, runtime.may_spin());
         let mut watching = pin!(self.watch(from, tag, &look));
-        self.runtime().wait_about(subject, |waker| match waker {
+        runtime.wait_about(subject, |waker| match waker {
             Some(waker) => poll_with(watching.as_mut(), waker),
             None => look(self, from, tag).transpose(),
         })

@@ -18,7 +18,6 @@ const PROMPT: Duration = Duration::from_micros(200);
 const BYPASSES: usize = 256;
 /// How long a request waits in a mailbox before its origin sends a message about it.
 const MAILBOX_TIMEOUT: Duration = Duration::from_micros(5);
-const LOOKS_PER_CLOCK_READING: u32 = 32;
 
 /// The choice between commands and transfers. The counts are hints, which threads may overwrite.
 #[derive(Default)]
@@ -92,16 +91,15 @@ impl Requester {
         }
         self.mailbox.post(commands);
         let mut since = None;
-        loop {
-            for _ in 0..LOOKS_PER_CLOCK_READING {
-                self.responder.serve();
-                if !self.mailbox.is_waiting() {
-                    return Delivery::Answered;
-                }
-            }
+        let is_answered = || {
+            self.responder.serve();
+            !self.mailbox.is_waiting()
+        };
+        while !rmpi_transport::shm::spin_until(is_answered) {
             if since.get_or_insert_with(Instant::now).elapsed() > MAILBOX_TIMEOUT {
                 return Delivery::Waiting;
             }
         }
+        Delivery::Answered
     }
 }

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use rmpi_datatype::Buffer;
 use rmpi_job::locked;
+use rmpi_transport::shm::spin_until;
 
 use super::command::{DONE, REFUSED, Reader};
 use super::control::Pass;
@@ -19,8 +20,6 @@ use crate::{Rank, Runtime, Status};
 
 /// How long the mailboxes are watched after the last request. It outlasts a round trip by messages.
 pub(super) const WATCH: Duration = Duration::from_micros(25);
-/// After an answer, so many looks for the next request: about a microsecond.
-const LOOKS: u32 = 32;
 /// After so many answers in a row, the rank's own business has its turn.
 const STREAK: u32 = 16;
 
@@ -109,12 +108,8 @@ impl Responder {
     }
 
     fn serve_a_streak(&self) {
-        let look = |_| {
-            std::hint::spin_loop();
-            self.serve()
-        };
         for _ in 0..STREAK {
-            if !(0..LOOKS).any(look) {
+            if !spin_until(|| self.serve()) {
                 break;
             }
         }

@@ -86,7 +86,8 @@ impl Window {
             return Err(Error::new(ErrorClass::RmaShared, message));
         }
         let is_unmapped = outcomes.iter().all(|outcome| outcome.is_alone == 1)
-            || matches!(memory, Memory::Created(_)) && comm.hosts().is_one();
+            // An empty part counts as mapped.
+            || matches!(memory, Memory::Created(_)) && comm.hosts().is_one() && offers.iter().all(|it| it.bytes > 0);
         let mut window = Window::assemble(comm, &offers, local_ranks, needs_server)?;
         // Only a reply could tell the origin that a dynamic window has refused a command.
         window.fences_carry = (2..=MOST_RANKS_TO_CARRY).contains(&offers.len())

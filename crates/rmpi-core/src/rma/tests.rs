@@ -137,8 +137,13 @@ fn byte_of(rank: usize) -> Place<'static> {
 #[test]
 fn after_a_fence_a_third_rank_reads_what_the_fence_carried() {
     for seed in seeds(20) {
+        let is_one_host = seed % 2 == 1;
         let program = |runtime| -> Result<()> {
-            let window = Window::new(&Comm::world(runtime), Memory::Allocated(1), 1)?;
+            let memory = match is_one_host {
+                true => Memory::Created(owned::bytes(vec![0])),
+                false => Memory::Allocated(1),
+            };
+            let window = Window::new(&Comm::world(runtime), memory, 1)?;
             let (me, seen) = (window.comm().rank().index(), owned::zeroed(1, &ITEM));
             assert!(window.fences_carry);
             window.fence(true)?;
@@ -155,9 +160,27 @@ fn after_a_fence_a_third_rank_reads_what_the_fence_carried() {
             }
             window.free()
         };
-        let simulation = Simulation::new(RANKS, seed).hosts((0..RANKS as u32).collect());
-        run(simulation, program);
+        let hosts = (0..RANKS as u32).map(|rank| if is_one_host { 0 } else { rank });
+        run(Simulation::new(RANKS, seed).hosts(hosts.collect()), program);
     }
+}
+
+#[test]
+fn a_fence_on_one_host_passes_a_rank_with_no_memory() {
+    let program = |runtime| -> Result<()> {
+        let world = Comm::world(runtime);
+        let (me, data) = (world.rank().index(), owned::bytes(vec![7]));
+        let part = owned::bytes(vec![0; usize::from(me != 1)]);
+        let window = Window::new(&world, Memory::Created(part.clone()), 1)?;
+        window.fence(true)?;
+        if me == 0 {
+            window.access(WindowOp::Put(&data), byte_of(2))?;
+        }
+        window.fence(false)?;
+        assert_eq!(part.to_vec() == [7], me == 2);
+        window.free()
+    };
+    run(Simulation::new(3, 0).hosts(vec![0; 3]), program);
 }
 
 #[test]

@@ -15,7 +15,6 @@ use rustix::process::{Pid, test_kill_process};
 use crate::Rank;
 
 const LOWERED: u32 = 0;
-const SPINS: usize = 200;
 /// A flag that stays up this long may belong to a process that was killed while it held the lock.
 const SUSPICIOUS: Duration = Duration::from_millis(250);
 
@@ -95,9 +94,7 @@ impl Flag {
     /// No flag stays up longer than one update, unless its holder has lost the CPU or its life.
     #[cold]
     fn await_lowered(&self, updater: Updater) {
-        for _ in (0..SPINS).take_while(|_| self.is_raised()) {
-            std::hint::spin_loop();
-        }
+        shm::spin_until(|| !self.is_raised());
         let mut since = Instant::now();
         while let holder @ 1.. = self.0.load(SeqCst) {
             if since.elapsed() > SUSPICIOUS {

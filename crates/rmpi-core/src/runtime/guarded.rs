@@ -1,4 +1,4 @@
-//! A value under the engine's lock, which costs the thread that started MPI no atomic instruction.
+//! A value under the engine's lock, which seldom takes an atomic instruction.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;

@@ -1,28 +1,31 @@
-//! A lock that costs its home thread no atomic instruction while no other thread wants it.
+//! A lock that costs one thread, the favourite, no atomic instruction while no other wants it.
 //!
 //! Rules:
-//! 1. While `biased` is set, the home thread enters by setting `inside` and then reading `biased`.
-//! 2. Anyone else holds `shared`, clears `biased`, and waits for `inside` to clear. The membarrier
-//!    between the two stands in for the fence that rule 1 leaves out: after it, either the home
-//!    thread's `inside` is visible or that thread sees `biased` clear.
-//! 3. Only the home thread sets `biased`, holding `shared`, after a streak of entries of its own.
+//! 1. The favourite enters by setting the flag of its seat and then reading `favourite` again.
+//! 2. Anyone else holds `shared`, clears `favourite`, and waits for that flag to clear. The membarrier
+//!    between the two stands in for the fence that rule 1 leaves out: after it, either the flag is
+//!    visible or the favourite sees that it is so no more.
+//! 3. A thread makes itself the favourite, holding `shared`, after a streak of entries of its own.
+//! 4. A seat is never given to another thread, as a former favourite may yet set and clear its flag.
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
-use rustix::thread::{MembarrierCommand, membarrier};
-
 #[cfg(loom)]
 use models::system;
-use system::{AtomicBool, AtomicU32, Mutex, MutexGuard, this_thread};
+use system::{AtomicBool, AtomicU32, AtomicUsize, Mutex, MutexGuard, this_thread};
 
 #[cfg(not(loom))]
 mod system {
-    pub use std::sync::atomic::{AtomicBool, AtomicU32, compiler_fence as light_fence};
+    use std::sync::LazyLock;
+    pub use std::sync::atomic::{
+        AtomicBool, AtomicU32, AtomicUsize, compiler_fence as light_fence,
+    };
     pub use std::sync::{Mutex, MutexGuard};
     pub use std::thread::yield_now;
 
@@ -30,27 +33,45 @@ mod system {
 
     pub use crate::threads::this_thread;
 
+    /// The first call registers for them, which is quick only while the process has one thread.
+    pub fn has_heavy_fences() -> bool {
+        static IS_REGISTERED: LazyLock<bool> =
+            LazyLock::new(|| membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok());
+        *IS_REGISTERED
+    }
+
     /// Turns every other thread's light fence into a real one.
     pub fn heavy_fence() {
         membarrier(MembarrierCommand::PrivateExpedited).expect("the process has registered for it");
     }
 }
 
-/// So many entries in a row by the home thread repay the cost of taking the bias away again.
-const STREAK_TO_BIAS: u32 = if cfg!(loom) { 1 } else { 64 };
+/// So many entries in a row by one thread repay the cost of taking the bias away again.
+const STREAK_TO_BIAS: u32 = if cfg!(loom) { 1 } else { 128 };
+/// Further threads never become the favourite.
+const SEATS: usize = if cfg!(loom) { 2 } else { 64 };
+const NOBODY: usize = 0;
 
 pub struct BiasedLock<T> {
-    home: usize,
-    can_bias: bool,
-    biased: AtomicBool,
-    inside: AtomicBool,
+    favourite: AtomicUsize,
+    /// That of the latest favourite.
+    seat: AtomicU32,
     contenders: AtomicU32,
-    /// Guards the home thread's streak too.
-    shared: Mutex<u32>,
+    /// By seat.
+    inside: [AtomicBool; SEATS],
     /// The holder's guard of `shared`, unless it entered by rule 1. It is locked as the value is, and
     /// lies here so that a [`Guard`] is one word.
-    holder: UnsafeCell<Option<MutexGuard<'static, u32>>>,
+    holder: UnsafeCell<Option<MutexGuard<'static, Visitors>>>,
+    /// The thread of each seat, written under `shared`.
+    seated: [AtomicUsize; SEATS],
+    shared: Mutex<Visitors>,
     value: UnsafeCell<T>,
+}
+
+struct Visitors {
+    may_be_favoured: bool,
+    latest: usize,
+    streak: u32,
 }
 
 // SAFETY: the rules above let one thread at a time reach the value.
@@ -63,31 +84,69 @@ pub struct Guard<'a, T> {
     _stays_on_its_thread: PhantomData<*const ()>,
 }
 
-impl<T> BiasedLock<T> {
-    /// A lock biased to this thread, where the kernel can take a bias away.
-    /// Registering for that is quick only while the process has one thread.
-    pub fn biased(value: T) -> Self {
-        let can_bias = membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
-        Self::new(value, can_bias)
-    }
+/// An entry by rule 1, which gives no access to the value and ends with no call.
+pub struct Entry<'a>(&'a AtomicBool);
 
-    pub fn new(value: T, can_bias: bool) -> Self {
-        Self {
-            home: this_thread(),
-            can_bias,
-            biased: AtomicBool::new(can_bias),
-            inside: AtomicBool::new(false),
-            contenders: AtomicU32::new(0),
-            shared: Mutex::new(0),
-            holder: UnsafeCell::new(None),
-            value: UnsafeCell::new(value),
+impl Drop for Entry<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.0.store(false, Release);
+    }
+}
+
+/// Loom's atomics cannot be made in a constant.
+macro_rules! constructor {
+    ($($const:ident)?; $array:ident) => {
+        pub $($const)? fn new(value: T, can_bias: bool) -> Self {
+            Self {
+                favourite: AtomicUsize::new(NOBODY),
+                seat: AtomicU32::new(0),
+                contenders: AtomicU32::new(0),
+                inside: $array!(AtomicBool::new(false)),
+                holder: UnsafeCell::new(None),
+                seated: $array!(AtomicUsize::new(NOBODY)),
+                shared: Mutex::new(Visitors {
+                    may_be_favoured: can_bias,
+                    latest: NOBODY,
+                    streak: 0,
+                }),
+                value: UnsafeCell::new(value),
+            }
         }
+    };
+}
+
+#[cfg(not(loom))]
+macro_rules! seats {
+    ($each:expr) => {
+        [const { $each }; SEATS]
+    };
+}
+#[cfg(loom)]
+macro_rules! seats {
+    ($each:expr) => {
+        std::array::from_fn(|_| $each)
+    };
+}
+
+impl<T> BiasedLock<T> {
+    #[cfg(not(loom))]
+    constructor!(const; seats);
+    #[cfg(loom)]
+    constructor!(; seats);
+
+    /// A lock biased to this thread, where the kernel can take a bias away.
+    pub fn biased(value: T) -> Self {
+        let lock = Self::new(value, true);
+        lock.favour_this_thread();
+        lock
     }
 
     #[inline(always)]
     pub fn lock(&self) -> Guard<'_, T> {
-        if !self.enter_biased() {
-            self.enter_shared();
+        match self.enter_biased() {
+            Some(entry) => std::mem::forget(entry),
+            None => self.enter_shared(),
         }
         Guard {
             lock: self,
@@ -99,72 +158,89 @@ impl<T> BiasedLock<T> {
     /// If `work` panics, the lock stays taken.
     #[inline(always)]
     pub fn if_biased<R>(&self, work: impl FnOnce(&mut T) -> Option<R>) -> Option<R> {
-        if !self.enter_biased() {
-            return None;
-        }
+        let entry = ManuallyDrop::new(self.enter_biased()?);
         // SAFETY: this thread is inside, by rule 1.
         let result = work(unsafe { &mut *self.value.get() });
-        self.inside.store(false, Release);
+        drop(ManuallyDrop::into_inner(entry));
         result
     }
 
     #[inline(always)]
-    fn enter_biased(&self) -> bool {
-        if this_thread() != self.home || self.inside.load(Relaxed) {
-            return false;
+    pub fn enter_biased(&self) -> Option<Entry<'_>> {
+        // Whoever changes the seat has cleared `favourite` first, so this is ours if we are that.
+        let inside = &self.inside[self.seat.load(Acquire) as usize % SEATS];
+        if self.favourite.load(Relaxed) != this_thread() || inside.load(Relaxed) {
+            return None;
         }
-        self.inside.store(true, Relaxed);
+        inside.store(true, Relaxed);
+        let entry = Entry(inside);
         system::light_fence(SeqCst);
-        let biased = self.biased.load(Acquire);
-        if !biased {
-            self.inside.store(false, Release);
-        }
-        biased
+        (self.favourite.load(Acquire) == this_thread()).then_some(entry)
     }
 
     #[cold]
     fn enter_shared(&self) {
+        let seat = self.seat.load(Relaxed) as usize % SEATS;
         assert!(
-            this_thread() != self.home || !self.inside.load(Relaxed),
+            self.seated[seat].load(Relaxed) != this_thread() || !self.inside[seat].load(Relaxed),
             "an MPI call was made inside another, as from a signal handler"
         );
-        let streak = self.lock_shared();
+        let visitors = self.lock_shared();
         // SAFETY: we hold the lock, and our guard, which borrows the mutex, takes this out again.
         unsafe {
-            let streak =
-                std::mem::transmute::<MutexGuard<'_, u32>, MutexGuard<'static, u32>>(streak);
-            *self.holder.get() = Some(streak);
+            let visitors = std::mem::transmute::<
+                MutexGuard<'_, Visitors>,
+                MutexGuard<'static, Visitors>,
+            >(visitors);
+            *self.holder.get() = Some(visitors);
         }
     }
 
-    fn lock_shared(&self) -> MutexGuard<'_, u32> {
-        let mut streak = self.shared.try_lock().ok().unwrap_or_else(|| {
+    fn lock_shared(&self) -> MutexGuard<'_, Visitors> {
+        let mut visitors = self.shared.try_lock().ok().unwrap_or_else(|| {
             self.contenders.fetch_add(1, Relaxed);
             let guard = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
             self.contenders.fetch_sub(1, Relaxed);
             guard
         });
-        if this_thread() == self.home {
-            *streak = streak.saturating_add(1);
-            return streak;
+        if std::mem::replace(&mut visitors.latest, this_thread()) != this_thread() {
+            visitors.streak = 0;
         }
-        *streak = 0;
-        if self.biased.load(Relaxed) {
-            self.biased.store(false, SeqCst);
+        visitors.streak = visitors.streak.wrapping_add(1);
+        if self.favourite.load(Relaxed) != NOBODY {
+            self.favourite.store(NOBODY, SeqCst);
             system::heavy_fence();
-            while self.inside.load(Acquire) {
+            while self.flag_of_favourite().load(Acquire) {
                 system::yield_now();
             }
         }
-        streak
+        visitors
+    }
+
+    #[inline(always)]
+    fn flag_of_favourite(&self) -> &AtomicBool {
+        &self.inside[self.seat.load(Relaxed) as usize % SEATS]
     }
 
     #[cold]
     fn leave_shared(&self) {
-        // SAFETY: only a guard calls this, and the mutex stays locked until `streak` is dropped.
-        let streak = unsafe { (*self.holder.get()).take() };
-        if self.can_bias && streak.as_deref() >= Some(&STREAK_TO_BIAS) {
-            self.biased.store(true, Release);
+        // SAFETY: only a guard calls this, and the mutex stays locked until `visitors` is dropped.
+        let visitors = unsafe { (*self.holder.get()).take() };
+        let is_due = |it: &Visitors| it.may_be_favoured && it.streak.is_multiple_of(STREAK_TO_BIAS);
+        if visitors.as_deref().is_some_and(is_due) && !self.is_contended() {
+            self.favour_this_thread();
+        }
+    }
+
+    /// Nobody else may be inside or be the favourite.
+    fn favour_this_thread(&self) {
+        let suits = |it: &AtomicUsize| [NOBODY, this_thread()].contains(&it.load(Relaxed));
+        if let Some(seat) = self.seated.iter().position(suits)
+            && system::has_heavy_fences()
+        {
+            self.seated[seat].store(this_thread(), Relaxed);
+            self.seat.store(seat as u32, Release);
+            self.favourite.store(this_thread(), Release);
         }
     }
 
@@ -198,7 +274,7 @@ impl<T> Drop for Guard<'_, T> {
     fn drop(&mut self) {
         // SAFETY: the guard is the only one in existence.
         match unsafe { &*self.lock.holder.get() } {
-            None => self.lock.inside.store(false, Release),
+            None => self.lock.flag_of_favourite().store(false, Release),
             Some(_) => self.lock.leave_shared(),
         }
     }
@@ -221,26 +297,36 @@ mod tests {
 
     #[test]
     fn no_update_is_lost_while_the_bias_comes_and_goes() {
-        const VISITS: u64 = 200;
+        const BURSTS: u64 = 200;
+        const BURST: u64 = 3 * STREAK_TO_BIAS as u64;
         let lock = BiasedLock::biased(0u64);
-        let add_one = || {
-            let mut count = lock.lock();
-            *count = std::hint::black_box(*count) + 1;
-        };
-        let mut at_home = 0;
-        std::thread::scope(|scope| {
-            let visitor = scope.spawn(|| {
-                for _ in 0..VISITS {
-                    add_one();
-                    std::thread::sleep(std::time::Duration::from_micros(200));
+        let work = || {
+            for _ in 0..BURSTS {
+                for _ in 0..BURST {
+                    let mut count = lock.lock();
+                    *count = std::hint::black_box(*count) + 1;
                 }
-            });
-            while !visitor.is_finished() {
-                add_one();
-                at_home += 1;
+                std::thread::yield_now();
             }
+        };
+        std::thread::scope(|scope| {
+            (0..3).for_each(|_| drop(scope.spawn(work)));
+            work();
         });
-        assert_eq!(*lock.lock(), at_home + VISITS);
+        assert_eq!(*lock.lock(), 4 * BURSTS * BURST);
+    }
+
+    #[test]
+    fn the_bias_goes_to_the_thread_that_uses_the_lock() {
+        let lock = BiasedLock::biased(());
+        let is_favoured_after_a_streak = || {
+            (0..STREAK_TO_BIAS).for_each(|_| drop(lock.lock()));
+            lock.enter_biased().is_some()
+        };
+        let there = std::thread::scope(|it| it.spawn(is_favoured_after_a_streak).join().unwrap());
+        assert!(lock.enter_biased().is_none());
+        let expected = system::has_heavy_fences();
+        assert_eq!([there, is_favoured_after_a_streak()], [expected; 2]);
     }
 }
 
@@ -248,7 +334,7 @@ mod tests {
 mod models {
     /// A light fence and a heavy one together order as two real fences do.
     pub mod system {
-        pub use loom::sync::atomic::{AtomicBool, AtomicU32, fence as light_fence};
+        pub use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence as light_fence};
         pub use loom::sync::{Mutex, MutexGuard};
         pub use loom::thread::yield_now;
 
@@ -256,6 +342,10 @@ mod models {
 
         pub fn this_thread() -> usize {
             MARK.with(|mark| (&raw const **mark).addr())
+        }
+
+        pub fn has_heavy_fences() -> bool {
+            true
         }
 
         pub fn heavy_fence() {
@@ -271,7 +361,7 @@ mod models {
         let mut model = loom::model::Builder::new();
         model.preemption_bound = Some(3);
         model.check(move || {
-            let lock = loom::sync::Arc::new(super::BiasedLock::new(Count::new(0), true));
+            let lock = loom::sync::Arc::new(super::BiasedLock::biased(Count::new(0)));
             let theirs = lock.clone();
             let visitor =
                 loom::thread::spawn(move || (0..2).for_each(|_| add_one(&mut theirs.lock())));

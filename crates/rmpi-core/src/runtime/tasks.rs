@@ -309,6 +309,10 @@ impl Runtime {
             name,
             served,
         });
+        if self.tasks.watch_memory() {
+            // A thread that sleeps must begin to nap.
+            self.engine().protocol.signals.notify();
+        }
         Request::running(self, operation)
     }
 

@@ -189,7 +189,7 @@ fn reductions_in_shared_memory_on_ranks_that_lay_their_vectors_out_differently()
 
 #[test]
 fn many_at_once_and_persistent_ones_in_any_order() {
-    for seed in seeds(8) {
+    for (seed, is_one_host) in seeds(8).flat_map(|seed| [(seed, false), (seed, true)]) {
         let ranks = 2 + seed as usize;
         let body = async |runtime: &'static Runtime| {
             let world = Comm::world(runtime);
@@ -208,7 +208,33 @@ fn many_at_once_and_persistent_ones_in_any_order() {
             }
             plain.iter().chain(&persistent).for_each(Case::verify);
         };
-        on_several_hosts(ranks, seed).run(body).unwrap();
+        let simulation = match is_one_host {
+            true => Simulation::new(ranks, seed)
+                .hosts(vec![0; ranks])
+                .settings(sharing_at_once()),
+            false => on_several_hosts(ranks, seed),
+        };
+        simulation.run(body).unwrap();
+    }
+}
+
+#[test]
+fn started_and_blocking_ones_overlap_in_shared_memory() {
+    for seed in seeds(6) {
+        let (ranks, longest) = (2 + seed as usize / 2, [12, 9_001][seed as usize % 2]);
+        let body = |runtime| {
+            let world = Comm::world(runtime);
+            let started = cases(&world, seed, longest);
+            let start = |case: &Case| world.start(case.collective.clone()).unwrap();
+            let requests: Vec<_> = started.iter().map(start).collect();
+            run_all(&world, cases(&world, seed + 50, longest));
+            for request in requests {
+                request.wait().unwrap();
+            }
+            started.iter().for_each(Case::verify);
+        };
+        let simulation = Simulation::new(ranks, seed).hosts(vec![0; ranks]);
+        (simulation.network(Network::calm()).run_blocking(body)).unwrap();
     }
 }
 

@@ -2,7 +2,7 @@
 
 use rmpi_core::Collective::{self, *};
 use rmpi_core::ErrorClass::{Count, Truncate};
-use rmpi_core::simulation::Simulation;
+use rmpi_core::simulation::{Network, Simulation};
 use rmpi_core::{Comm, ErrorClass, Rank, Runtime};
 use rmpi_datatype::{Buffer, Builtin, BuiltinOp, Datatype, Op};
 use rmpi_job::Settings;
@@ -65,7 +65,11 @@ fn counts_that_disagree_fail_wherever_the_result_is_spoilt() {
             recv: words(count * RANKS),
         },
     ];
-    for settings in [Settings::default(), sharing_at_once()] {
+    let by_messages = Settings {
+        coll_shared: false,
+        ..Settings::default()
+    };
+    for settings in [by_messages, Settings::default(), sharing_at_once()] {
         assert_eq!(errors(&settings, [4, 3], broadcast)[2], Some(Truncate));
         assert_eq!(errors(&settings, [4, 5], broadcast)[2], Some(Count));
         assert_eq!(errors(&settings, [4, 5], gather)[0], Some(Truncate));
@@ -79,6 +83,56 @@ fn counts_that_disagree_fail_wherever_the_result_is_spoilt() {
         for make in everywhere.into_iter().chain([reduce as fn(_) -> _]) {
             assert!(errors(&sharing_at_once(), counts, make)[0].is_some());
         }
+    }
+}
+
+#[test]
+fn an_uneven_alltoall_in_shared_memory_fails_only_where_a_block_does_not_fit() {
+    const LONG: usize = 20_000;
+    let misfits = [
+        (3, 2, Truncate),
+        (2, 3, Count),
+        (LONG, 2, Truncate),
+        (2, LONG, Count),
+        (LONG + 1, LONG, Truncate),
+    ];
+    for ((sent, room, expected), blocks) in
+        misfits.into_iter().flat_map(|it| [(it, true), (it, false)])
+    {
+        let body = |runtime| {
+            let world = Comm::world(runtime);
+            // Rank 0's block for rank 2 is the odd one.
+            let blocks_of = |rank, other, odd| {
+                let count = |at| {
+                    if (world.rank().0, at) == (rank, other) {
+                        odd
+                    } else {
+                        1
+                    }
+                };
+                (0..3).map(|at| words(count(at))).collect()
+            };
+            let (send, recv) = (Some(blocks_of(0, 2, sent)), blocks_of(2, 0, room));
+            let outcome = match blocks {
+                true => world.run(&Alltoallv { send, recv }),
+                false => world
+                    .start(Alltoallv { send, recv })
+                    .unwrap()
+                    .wait()
+                    .map(drop),
+            };
+            let recv = vector(&U64, &[1]);
+            world.start(sum_in_place(&recv)).unwrap().wait().unwrap();
+            assert_eq!(values(&recv), [3]);
+            outcome.err().map(|error| error.class())
+        };
+        let simulation = Simulation::new(3, 1)
+            .hosts(vec![0; 3])
+            .network(Network::calm());
+        assert_eq!(
+            simulation.run_blocking(body).unwrap().results,
+            [None, None, Some(expected)]
+        );
     }
 }
 

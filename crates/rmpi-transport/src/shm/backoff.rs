@@ -17,6 +17,13 @@ const MOST_LOOKS: u32 = 96;
 #[derive(Clone, Copy, Default)]
 pub struct Backoff(u32);
 
+/// The one spin of a thread that has a CPU to itself: looks until `holds` does, or for a microsecond
+/// or two.
+#[inline]
+pub fn spin_until(mut holds: impl FnMut() -> bool) -> bool {
+    (Backoff::default().spin(false, || holds().then_some(()))).is_some()
+}
+
 impl Backoff {
     /// Looks until `look` finds something, or for a microsecond or two. What is awaited `is_answer`
     /// if this rank has just spoken.
@@ -37,7 +44,7 @@ impl Backoff {
     }
 
     #[inline]
-    pub fn pause(self) {
+    fn pause(self) {
         for _ in 0..self.0 / UNIT {
             spin_loop();
         }
@@ -47,7 +54,7 @@ impl Backoff {
     /// Notes how many looks, a pause apart, found nothing. It settles where one first look in five does:
     /// with fewer, two ranks would keep delaying each other.
     #[inline]
-    pub fn learn(&mut self, vain_looks: u32) {
+    fn learn(&mut self, vain_looks: u32) {
         self.0 = match vain_looks {
             0 => self.0.saturating_sub(1),
             1..=PROMPT_LOOKS => (self.0 + UNIT / 4).min(LONGEST),

@@ -9,6 +9,7 @@ use rmpi_job::passing;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::SharedMemory;
+use super::blocks::Blocks;
 use super::direct::Access;
 use super::ends::{Inlet, Outlet};
 use super::memory::Mapped;
@@ -101,7 +102,16 @@ io::ErrorKind::ConnectionRefused => "its process has ended".into(),
         }));
         let neighbour = self.neighbour(peer);
         neighbour.access.get_or_insert(Access::new(process));
+        self.share_blocks(peer);
         Ok(())
+    }
+
+    /// Takes effect when the second of the two rings with `peer` has been opened.
+    fn share_blocks(&mut self, peer: Peer) {
+        if let (Some(inlet), Some(outlet)) = (self.neighbour(peer).inlet, &self.outlets[peer]) {
+            let reader = &mut self.inlets[inlet].reader;
+            reader.blocks = Blocks::new(outlet.writer.memory.blocks(), reader.memory.blocks());
+        }
     }
 
     fn cannot_share(&self, error: &io::Error) -> String {
@@ -227,13 +237,13 @@ io::ErrorKind::ConnectionRefused => "its process has ended".into(),
             reader: Reader::new(memory),
             socket,
             backoff: Default::default(),
-            expected_len: 0,
             board_in_use: false,
             next_copies: Default::default(),
         });
         let neighbour = self.neighbour(peer);
         neighbour.inlet = Some(inlet);
         neighbour.access = Some(Access::new(process));
+        self.share_blocks(peer);
         Ok(())
     }
 

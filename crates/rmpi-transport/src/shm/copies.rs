@@ -82,6 +82,16 @@ impl SharedMemory {
         }
     }
 
+    /// For a message that has just been exposed.
+    pub(super) fn ring_is_faster(&mut self, reader: Peer, len: usize) -> bool {
+        let capacity = self.data_capacity as usize;
+        // What is shorter has been exposed as a part of a burst.
+        let stays_in_cache = (capacity / 2 + 1..=capacity).contains(&len)
+            && self.neighbour(reader).exposed_messages == 1;
+        // With too few CPUs the two ranks do not run at once, and a single copy is the least work.
+        !self.crowded && (stays_in_cache || !rmpi_copy::kernel_copies_as_fast())
+    }
+
     pub(super) fn withdraw_message(&mut self, reader: Peer) {
         self.neighbour(reader).exposed_messages -= 1;
         if self.neighbour(reader).exposed_messages == 0 {
@@ -135,17 +145,21 @@ impl SharedMemory {
 
     fn post(&mut self, inlet: usize, mut copy: Copy, sender_may_be_waiting: bool) {
         let (local, key) = (copy.transfer.local, Key::from(copy.transfer.key));
+        // In an exchange both CPUs have work already, so the ring's two copies only add to it.
+        let is_exchange =
+            !self.readers_of_messages.is_empty() && rmpi_copy::kernel_copies_as_fast();
+        let ring_is_faster = key.ring_is_faster && !is_exchange;
         let job = [
             local.base().addr(),
             copy.theirs,
             local.len(),
-            key.ring_is_faster.into(),
+            ring_is_faster.into(),
         ];
         self.board(inlet)
             .post(job.map(|word| word as u64), copy.chunks);
         self.inlets[inlet].board_in_use = true;
         copy.board = Some(inlet);
-        copy.grace = (key.ring_is_faster && sender_may_be_waiting)
+        copy.grace = (ring_is_faster && sender_may_be_waiting)
             .then(|| Grace::new(local.len(), self.inlets[inlet].reader.data_read()));
         self.copies.push_back(copy);
     }

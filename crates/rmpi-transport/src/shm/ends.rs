@@ -6,20 +6,19 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::backoff::Backoff;
+use super::blocks::{BLOCK_BYTES, Blocks};
 use super::copies::Copy;
 use super::memory::{Mapped, RingMemory};
-use super::ring::{INLINE_BYTES, LINE, Reader, Writer};
+use super::ring::{LINE, Reader, Writer};
 use super::sockets;
 use super::stores::{STREAMABLE, Store, StoreChoice};
 use crate::{Body, Head, Peer, Sink};
 
 /// A frame goes in about so many pieces, so that the reader starts early, within bounds for their length.
 const PIECES: usize = 3;
-const PIECE_BYTES: (usize, usize) = (8 << 10, 32 << 10);
-
-const LONGEST_PREFETCH: usize = 512;
-/// Looks are a pause apart, so this is about 2 microseconds.
-const MOST_LOOKS: u32 = 96;
+const PIECE_BYTES: (usize, usize) = (8 << 10, BLOCK_BYTES);
+/// A shorter piece gains more from the ring, where its reader can ask for it beside its cell.
+const SHORTEST_IN_BLOCK: usize = 2 * LINE + 1;
 
 /// No fence precedes this look, which would stall every send. A sleeper that it misses wakes by its
 /// own first, short timeout.
@@ -48,24 +47,42 @@ pub struct Outlet {
 impl Outlet {
     /// Writes as much of `body` as fits, beginning a frame if there is a `head`.
     /// `None` if not even the first piece fitted.
-    pub fn write(&mut self, head: Option<Head>, body: Body<'_>) -> Option<usize> {
+    pub fn write(
+        &mut self,
+        head: Option<Head>,
+        body: Body<'_>,
+        blocks: Option<&mut Blocks>,
+    ) -> Option<usize> {
         match body.len() {
-            STREAMABLE.. => self.write_pieces(head, body),
-            len => self.write_piece(head, body).then_some(len),
+            STREAMABLE.. => self.write_pieces(head, body, blocks),
+            len => self.write_piece(head, body, blocks).then_some(len),
         }
     }
 
     #[inline(always)]
-    pub fn write_piece(&mut self, head: Option<Head>, body: Body<'_>) -> bool {
+    pub fn write_piece(
+        &mut self,
+        head: Option<Head>,
+        body: Body<'_>,
+        blocks: Option<&mut Blocks>,
+    ) -> bool {
         let frame = head.map(|head| (head, body.len()));
-        let written = self.writer.write(frame, body, Store::Cached);
+        let written = match blocks.filter(|it| body.len() >= SHORTEST_IN_BLOCK && it.holds_any()) {
+            Some(blocks) => self.writer.write_block(frame, body, blocks),
+            None => self.writer.write(frame, body, Store::Cached),
+        };
         self.blocked = !written;
         self.wake_reader();
         written
     }
 
     #[inline(never)]
-    fn write_pieces(&mut self, head: Option<Head>, body: Body<'_>) -> Option<usize> {
+    fn write_pieces(
+        &mut self,
+        head: Option<Head>,
+        body: Body<'_>,
+        mut blocks: Option<&mut Blocks>,
+    ) -> Option<usize> {
         let longest = (body.len() / PIECES).clamp(PIECE_BYTES.0, PIECE_BYTES.1);
         let longest = longest
             .next_multiple_of(PIECE_BYTES.0)
@@ -77,10 +94,11 @@ impl Outlet {
             // Equal pieces let a trial compare like with like.
             let piece = longest.min(body.len() - done);
             let part = body.part(done, piece);
-            let mut write = |store| self.writer.write(frame.take(), part, store);
-            let written = match piece {
-                ..STREAMABLE => write(Store::Cached),
-                _ => self.stores.write(piece, write),
+            let (writer, frame) = (&mut self.writer, frame.take());
+            let written = match blocks.as_deref_mut().filter(|it| it.holds_any()) {
+                Some(blocks) => writer.write_block(frame, part, blocks),
+                None if piece < STREAMABLE => writer.write(frame, part, Store::Cached),
+                None => (self.stores).write(piece, |store| writer.write(frame, part, store)),
             };
             self.blocked = !written;
             self.wake_reader();
@@ -103,8 +121,6 @@ pub struct Inlet {
     pub reader: Reader<Mapped>,
     pub socket: OwnedFd,
     pub backoff: Backoff,
-    /// How much data the next answer is likely to have ready at the first look.
-    pub expected_len: usize,
     /// Whether a copy is posted on the ring's board.
     pub board_in_use: bool,
     /// The copies that wait for the board, oldest first.
@@ -115,35 +131,7 @@ impl Inlet {
     /// Spins until a piece is there, or for a microsecond or two.
     #[inline(always)]
     pub fn await_piece(&mut self, is_answer: bool) {
-        if is_answer {
-            self.backoff.pause();
-            if (INLINE_BYTES + 1..STREAMABLE).contains(&self.expected_len) {
-                self.reader
-                    .prefetch(self.expected_len.min(LONGEST_PREFETCH));
-            }
-        }
-        match self.reader.next_len() {
-            Some(len) if is_answer => {
-                self.backoff.learn(0);
-                self.expected_len = len;
-            }
-            Some(_) => {}
-            None => self.keep_looking(is_answer),
-        }
-    }
-
-    #[inline(never)]
-    fn keep_looking(&mut self, is_answer: bool) {
-        let has_come = |_: &u32| {
-            std::hint::spin_loop();
-            self.reader.has_piece()
-        };
-        let vain_looks = (1..MOST_LOOKS).find(has_come).unwrap_or(MOST_LOOKS);
-        if is_answer {
-            self.backoff.learn(vain_looks);
-        }
-        // Asking too early would take the lines from their writer.
-        self.expected_len = 0;
+        (self.backoff).spin(is_answer, || self.reader.has_piece().then_some(()));
     }
 
     fn wake_writer(&self) {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::blocks::Blocks;
 use super::memory::{Mapped, RingMemory};
 use super::ring::{Reader, Writer};
 use super::stores::Store;
@@ -11,20 +12,49 @@ use crate::{Body, Head};
 
 const CAPACITY: u32 = 4096;
 
-/// The bytes choose when to write and to read, and how much. Pieces come out as they went in, and an
-/// emptied ring takes any piece. At the end the bytes spoil the ring, and its reader stays inside it.
+type Piece = (Option<(Head, usize)>, Vec<u8>);
+
+/// One of two neighbours.
+struct End {
+    writer: Writer<Mapped>,
+    reader: Reader<Mapped>,
+    /// What the other has sent it.
+    due: VecDeque<Piece>,
+}
+
+/// The bytes choose when each of two neighbours writes and reads, and how much. Pieces come out as they
+/// went in, and an emptied ring takes any piece. At the end the bytes spoil a ring, and its reader stays
+/// inside it.
 pub fn shm_ring(bytes: &[u8]) {
-    let (memory, file) = Mapped::create(CAPACITY).unwrap();
-    let mut writer = Writer::new(memory);
-    let mut reader = Reader::new(Mapped::open(file.as_fd(), CAPACITY).unwrap());
-    let (mut sent, mut number) = (VecDeque::new(), 0u64);
+    let [(one, one_file), (other, other_file)] =
+        [(); 2].map(|()| Mapped::create(CAPACITY).unwrap());
+    let mut ends = [(one, other_file), (other, one_file)].map(|(ours, theirs)| {
+        let mut reader = Reader::new(Mapped::open(theirs.as_fd(), CAPACITY).unwrap());
+        reader.blocks = Blocks::new(ours.blocks(), reader.memory.blocks());
+        let (writer, due) = (Writer::new(ours), VecDeque::new());
+        End {
+            writer,
+            reader,
+            due,
+        }
+    });
+    let mut number = 0u64;
     for &[action, low, high] in bytes.as_chunks().0 {
+        let side = usize::from(action >> 2 & 1);
+        let [
+            End {
+                writer,
+                reader,
+                due,
+            },
+            other,
+        ] = ends.get_disjoint_mut([side, 1 - side]).unwrap();
         let len = usize::from(u16::from_le_bytes([low, high])) % (writer.longest_piece() + 1);
-        for _ in 0..=action >> 2 {
+        for _ in 0..=action >> 3 {
             if action & 1 == 0 {
                 let mut piece = None;
                 reader.read(|frame, bytes| piece = Some((frame, bytes.to_vec())));
-                assert_eq!(piece, sent.pop_front());
+                assert_eq!(piece, due.pop_front());
                 continue;
             }
             number += 1;
@@ -32,12 +62,17 @@ pub fn shm_ring(bytes: &[u8]) {
                 (action & 2 == 0).then_some((Head(number, !number), len + usize::from(high)));
             let mut piece = vec![number as u8; len];
             piece.last_mut().into_iter().for_each(|last| *last ^= low);
-            match writer.write(frame, Body::Bytes(&piece), Store::Cached) {
-                true => sent.push_back((frame, piece)),
-                false => assert!(!sent.is_empty()),
+            let written = match reader.blocks.holds_any() {
+                true => writer.write_block(frame, Body::Bytes(&piece), &mut reader.blocks),
+                false => writer.write(frame, Body::Bytes(&piece), Store::Cached),
+            };
+            match written {
+                true => other.due.push_back((frame, piece)),
+                false => assert!(!other.due.is_empty()),
             }
         }
     }
+    let [End { writer, .. }, End { reader, .. }] = &mut ends;
     for (cell, &stamp) in (0..Mapped::CELLS).zip(bytes.as_chunks().0) {
         (writer.memory.stamp(cell)).store(u64::from_le_bytes(stamp), Relaxed);
     }

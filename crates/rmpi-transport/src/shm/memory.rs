@@ -3,10 +3,12 @@
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::AtomicU64;
 use super::assist::Board;
+use super::blocks::{Area, BLOCK_BYTES, BLOCK_STRIDE, MOST_BLOCKS};
 use super::ring::{INLINE_BYTES, LINE};
 use super::segment::{Segment, memory_file};
 use super::stores::{STREAMABLE, Store};
@@ -60,15 +62,31 @@ const STAGE_BYTES: usize = 8 << 10;
 #[cfg(not(loom))]
 const _: () = assert!(size_of::<Header>() <= CELLS_AT && size_of::<Cell>() == LINE);
 
+pub const SPOILT: &str = "a stray write has spoilt a ring of shared memory";
+
+/// The header, the cells, the data and the blocks, in that order.
 pub struct Mapped {
-    segment: Segment,
+    segment: Arc<Segment>,
+    /// The segment's, one load nearer.
+    base: *mut u8,
     capacity: u32,
+}
+
+// SAFETY: `base` is only a copy of what the segment gives any thread.
+unsafe impl Send for Mapped {}
+
+fn block_count(capacity: u32) -> usize {
+    (capacity as usize / BLOCK_BYTES).clamp(1, MOST_BLOCKS)
+}
+
+fn bytes_for(capacity: u32) -> usize {
+    DATA_AT + capacity as usize + block_count(capacity) * BLOCK_STRIDE
 }
 
 impl Mapped {
     /// A new ring, and the file to send to its reader.
     pub fn create(data_capacity: u32) -> io::Result<(Self, OwnedFd)> {
-        let file = memory_file("rmpi-ring", DATA_AT + data_capacity as usize)?;
+        let file = memory_file("rmpi-ring", bytes_for(data_capacity))?;
         Ok((Self::open(file.as_fd(), data_capacity)?, file))
     }
 
@@ -76,30 +94,48 @@ impl Mapped {
         if !capacity.is_power_of_two() {
             return Err(io::ErrorKind::InvalidData.into());
         }
-        let segment = Segment::map(file, DATA_AT + capacity as usize)?;
-        Ok(Self { segment, capacity })
+        let segment = Arc::new(Segment::map(file, bytes_for(capacity))?);
+        let base = segment.base();
+        Ok(Self {
+            segment,
+            base,
+            capacity,
+        })
+    }
+
+    pub fn blocks(&self) -> Area {
+        Area {
+            segment: self.segment.clone(),
+            offset: DATA_AT + self.capacity as usize,
+            count: block_count(self.capacity),
+        }
     }
 
     #[inline]
     pub fn header(&self) -> &Header {
         // SAFETY: the mapping is aligned and long enough, and a header is all atomics, for which zero
         // is valid and which both ends write only as their types allow.
-        unsafe { &*self.segment.base().cast() }
+        unsafe { &*self.base.cast() }
     }
 
     #[inline]
     fn cell(&self, cell: u32) -> *mut Cell {
-        let cells = self.segment.base().wrapping_add(CELLS_AT).cast::<Cell>();
+        let cells = self.base.wrapping_add(CELLS_AT).cast::<Cell>();
         cells.wrapping_add((cell % Self::CELLS) as usize)
     }
 
     #[inline]
     fn data(&self, at: usize, len: usize) -> *mut u8 {
-        assert!(
-            at + len <= self.capacity as usize,
-            "a stray write has spoilt a ring of shared memory"
-        );
-        self.segment.base().wrapping_add(DATA_AT + at)
+        assert!(at + len <= self.capacity as usize, "{SPOILT}");
+        self.base.wrapping_add(DATA_AT + at)
+    }
+}
+
+#[inline(always)]
+pub fn write_data(piece: Body<'_>, out: &mut [u8], store: Store) {
+    match piece.len() {
+        ..STREAMABLE => piece.copy_to(0, out),
+        _ => write_long(piece, out, store),
     }
 }
 
@@ -175,10 +211,7 @@ impl RingMemory for Mapped {
         // SAFETY: the range is in the mapping, and by the ring's rules the reader is not using it.
         let out =
             unsafe { std::slice::from_raw_parts_mut(self.data(at, piece.len()), piece.len()) };
-        match piece.len() {
-            ..STREAMABLE => piece.copy_to(0, out),
-            _ => write_long(piece, out, store),
-        }
+        write_data(piece, out, store);
     }
 
     #[inline(always)]
@@ -188,7 +221,7 @@ impl RingMemory for Mapped {
             rmpi_copy::prefetch_to_write(self.cell(cell).cast());
         }
         if (INLINE_BYTES + 1..=STREAMABLE).contains(&len) {
-            let data = self.segment.base().wrapping_add(DATA_AT + next_data);
+            let data = self.base.wrapping_add(DATA_AT + next_data);
             (0..len)
                 .step_by(LINE)
                 .for_each(|at| rmpi_copy::prefetch_to_write(data.wrapping_add(at)));
@@ -197,7 +230,7 @@ impl RingMemory for Mapped {
 
     #[inline]
     fn prefetch_data(&self, at: usize) {
-        rmpi_copy::prefetch(self.segment.base().wrapping_add(DATA_AT + at));
+        rmpi_copy::prefetch(self.base.wrapping_add(DATA_AT + at));
     }
 
     #[inline]

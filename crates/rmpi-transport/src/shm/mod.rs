@@ -5,6 +5,7 @@
 
 mod assist;
 mod backoff;
+mod blocks;
 mod connections;
 mod copies;
 mod direct;
@@ -37,7 +38,8 @@ use loom::sync::atomic::AtomicU64;
 use rustix::event::epoll;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-pub use backoff::Backoff;
+pub use backoff::{Backoff, spin_until};
+use blocks::Blocks;
 pub use connections::explain;
 use direct::Key;
 use ends::{Inlet, Outlet};
@@ -56,6 +58,8 @@ pub(crate) const CARD_KEY: &str = "shm";
 /// All the rings that a rank writes share this much data memory, within the bounds for one.
 const DATA_BYTES_PER_RANK: usize = 2 << 20;
 const DATA_BYTES_PER_RING: (usize, usize) = (32 << 10, 512 << 10);
+/// From about this size, pinning pages costs less than a second copy that misses the caches.
+const FETCHED_IN_BURST: usize = 96 << 10;
 
 pub struct Options {
     pub directory: &'static Directory,
@@ -173,14 +177,24 @@ impl SharedMemory {
 
     #[inline(never)]
     fn send_bytes(&mut self, to: Peer, head: Head, body: &[u8]) -> bool {
-        (self.outlet(to)).is_some_and(|it| it.write_piece(Some(head), Body::Bytes(body)))
+        let write =
+            |(outlet, blocks)| Outlet::write_piece(outlet, Some(head), Body::Bytes(body), blocks);
+        self.outlet(to).is_some_and(write)
     }
 
-    fn outlet(&mut self, to: Peer) -> Option<&mut Outlet> {
+    #[inline(always)]
+    fn outlet(&mut self, to: Peer) -> Option<(&mut Outlet, Option<&mut Blocks>)> {
         if self.outlets[to].is_none() {
             self.connect(to);
         }
-        self.outlets.get_mut(to)
+        let inlet = self
+            .neighbours
+            .get_mut(to)
+            .and_then(|it| self.inlets.get_mut(it.inlet?));
+        Some((
+            self.outlets.get_mut(to)?,
+            inlet.map(|it| &mut it.reader.blocks),
+        ))
     }
 }
 
@@ -209,6 +223,9 @@ impl Transport for SharedMemory {
     fn limits(&self) -> Limits {
         Limits {
             eager: self.data_capacity as usize / 2,
+            // Once a burst outgrows the caches, one copy beats two.
+            fetched_in_burst: (self.single_copy && rmpi_copy::kernel_copies_as_fast())
+                .then_some(FETCHED_IN_BURST),
             packet: STREAMABLE - 1,
             remote_memory: self.single_copy,
             ..Limits::default()
@@ -217,7 +234,8 @@ impl Transport for SharedMemory {
 
     fn send(&mut self, to: Peer, head: Head, body: Body<'_>) -> Option<usize> {
         self.has_spoken = true;
-        self.outlet(to)?.write(Some(head), body)
+        let (outlet, blocks) = self.outlet(to)?;
+        outlet.write(Some(head), body, blocks)
     }
 
     fn send_short(&mut self, to: Peer, head: Head, body: &[u8]) -> bool {
@@ -225,14 +243,17 @@ impl Transport for SharedMemory {
         match self.outlets.get_mut(to) {
             // Apart from the others, this case compiles to a few stores.
             Some(outlet) if body.len() <= ring::INLINE_BYTES => {
-                outlet.write_piece(Some(head), Body::Bytes(body))
+                outlet.write_piece(Some(head), Body::Bytes(body), None)
             }
             _ => self.send_bytes(to, head, body),
         }
     }
 
     fn send_more(&mut self, to: Peer, rest: Body<'_>) -> usize {
-        (self.outlet(to).and_then(|it| it.write(None, rest))).unwrap_or(0)
+        (self
+            .outlet(to)
+            .and_then(|(it, blocks)| it.write(None, rest, blocks)))
+        .unwrap_or(0)
     }
 
     fn poll_peer(&mut self, from: Peer, may_spin: bool, sink: &mut dyn Sink) -> bool {
@@ -301,8 +322,7 @@ impl Transport for SharedMemory {
         Ok(RemoteKey::from(Key {
             address: region.base().addr(),
             reader: reader.map(Peer::index),
-            // With too few CPUs the two ranks do not run at once, and a single copy is the least work.
-            ring_is_faster: reader.is_some() && !self.crowded,
+            ring_is_faster: reader.is_some_and(|it| self.ring_is_faster(it, region.len())),
         }))
     }
 

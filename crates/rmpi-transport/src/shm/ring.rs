@@ -1,7 +1,8 @@
 //! A queue of frames from one process to one other.
 //!
 //! Layout: a ring of cells, each one cache line, and a ring of data. A cell announces one piece of a
-//! frame; a small piece lies in the cell itself, so that flag and payload travel in one line.
+//! frame; a small piece lies in the cell itself, so that flag and payload travel in one line. A longer
+//! one lies in the data, or in a [block](super::blocks) that the cell names.
 //!
 //! Rules:
 //! 1. The writer fills a cell and its data, then stores the stamp with `Release`. The reader loads
@@ -12,6 +13,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::blocks::{Block, Blocks};
 use super::memory::RingMemory;
 use super::stores::{STREAMABLE, Store};
 use crate::{Body, Head};
@@ -20,7 +22,11 @@ use crate::{Body, Head};
 pub const INLINE_BYTES: usize = 40;
 pub const LINE: usize = 64;
 
-/// Lap (8 bits), whether a frame begins (1), the piece's length (23) and the frame's (32).
+/// A piece in a block has this flag, and the block's name above its length.
+const IN_BLOCK: usize = 1 << 22;
+const BLOCK_SHIFT: u32 = 16;
+
+/// Lap (8 bits), whether a frame begins (1), the piece (23) and the frame's length (32).
 #[derive(Clone, Copy)]
 struct Stamp(u64);
 
@@ -39,6 +45,15 @@ impl Stamp {
     #[inline]
     fn piece(self) -> usize {
         (self.0 as u32 >> 9) as usize
+    }
+
+    #[inline]
+    fn block(self) -> Option<(Block, usize)> {
+        let piece = self.piece().checked_sub(IN_BLOCK)?;
+        Some((
+            Block((piece >> BLOCK_SHIFT) as u8),
+            piece % (1 << BLOCK_SHIFT),
+        ))
     }
 }
 
@@ -143,19 +158,56 @@ impl<M: RingMemory> Writer<M> {
             self.memory.write_data(at, piece, store);
             self.memory.write_cell(cell, head, Body::Bytes(&[]));
         }
-        let frame_len = frame.map(|(_, len)| len);
-        let stamp = Stamp::new(self.written.lap::<M>(), frame_len, piece.len());
-        self.memory.stamp(cell).store(stamp.0, Release);
+        self.publish(frame, piece.len(), after, piece.len());
+        true
+    }
+
+    /// As [`Writer::write`], for a holder of blocks.
+    #[inline(always)]
+    pub fn write_block(
+        &mut self,
+        frame: Option<(Head, usize)>,
+        piece: Body<'_>,
+        blocks: &mut Blocks,
+    ) -> bool {
+        let (_, after) = self.written.place(0, self.memory.data_capacity());
+        let Some(Block(block)) = self.fits(after).then(|| blocks.fill(piece)).flatten() else {
+            return false;
+        };
+        let head = frame.map_or(Head::default(), |(head, _)| head);
+        (self.memory).write_cell(self.written.cells % M::CELLS, head, Body::Bytes(&[]));
+        self.publish(
+            frame,
+            IN_BLOCK | usize::from(block) << BLOCK_SHIFT | piece.len(),
+            after,
+            0,
+        );
+        true
+    }
+
+    /// `like` is how much data the next piece may be expected to have.
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        frame: Option<(Head, usize)>,
+        piece: usize,
+        after: Position,
+        like: usize,
+    ) {
+        let stamp = Stamp::new(self.written.lap::<M>(), frame.map(|(_, len)| len), piece);
+        (self.memory.stamp(self.written.cells % M::CELLS)).store(stamp.0, Release);
         self.written = after;
         let next_data = after.data & (self.memory.data_capacity() - 1);
-        self.memory
-            .claim_ahead(after.cells % M::CELLS, next_data as usize, piece.len());
-        true
+        (self.memory).claim_ahead(after.cells % M::CELLS, next_data as usize, like);
     }
 }
 
 pub struct Reader<M> {
     pub memory: M,
+    /// Also for the ring the other way.
+    pub blocks: Blocks,
+    /// How much has come in them. It wraps round.
+    in_blocks: u32,
     read: Position,
     /// How far the writer has been told that we are.
     told: Position,
@@ -167,6 +219,8 @@ impl<M: RingMemory> Reader<M> {
     pub fn new(memory: M) -> Self {
         Self {
             memory,
+            blocks: Blocks::default(),
+            in_blocks: 0,
             read: Position::default(),
             told: Position::default(),
             pieces_are_short: true,
@@ -184,27 +238,20 @@ impl<M: RingMemory> Reader<M> {
         self.next_len().is_some()
     }
 
-    /// The length of the next piece, if there is one.
+    /// The length of the next piece, if there is one. One in a block counts as longer than any other.
     #[inline]
     pub fn next_len(&self) -> Option<usize> {
         if self.pieces_are_short {
-            self.prefetch(LINE);
+            // It then travels beside its cell, and not after it.
+            let next = self.read.data & (self.memory.data_capacity() - 1);
+            self.memory.prefetch_data(next as usize);
         }
         self.next_stamp().map(Stamp::piece)
     }
 
     /// A count of the data that has been read. It wraps round.
     pub fn data_read(&self) -> u32 {
-        self.read.data
-    }
-
-    /// Asks for the next `len` bytes of data, so that they travel beside their cell and not after it.
-    #[inline]
-    pub fn prefetch(&self, len: usize) {
-        let next = (self.read.data & (self.memory.data_capacity() - 1)) as usize;
-        (0..len)
-            .step_by(LINE)
-            .for_each(|at| self.memory.prefetch_data(next + at));
+        self.read.data.wrapping_add(self.in_blocks)
     }
 
     /// Shows `take` the next piece, with the head and length of the frame if it begins one.
@@ -213,17 +260,30 @@ impl<M: RingMemory> Reader<M> {
     pub fn read(&mut self, take: impl FnOnce(Option<(Head, usize)>, &[u8])) -> Option<bool> {
         let stamp = self.next_stamp()?;
         let (piece, cell) = (stamp.piece(), self.read.cells % M::CELLS);
-        let (at, after) = self.read.place(piece, self.memory.data_capacity());
         let frame = stamp.frame_len().map(|len| (self.memory.head(cell), len));
-        self.read = after;
         if piece <= INLINE_BYTES {
+            self.pass(piece);
             self.memory
                 .read_inline(cell, |inline| take(frame, &inline[..piece]));
+        } else if let Some((block, len)) = stamp.block() {
+            self.pass(0);
+            (self.pieces_are_short, self.in_blocks) =
+                (false, self.in_blocks.wrapping_add(len as u32));
+            self.blocks.read(block, len, |bytes| take(frame, bytes));
         } else {
+            let at = self.pass(piece);
             self.pieces_are_short = piece < STREAMABLE;
             self.memory.read_data(at, piece, |bytes| take(frame, bytes));
         }
         Some(self.tell())
+    }
+
+    /// Returns where the data begins.
+    #[inline(always)]
+    fn pass(&mut self, data: usize) -> usize {
+        let at;
+        (at, self.read) = self.read.place(data, self.memory.data_capacity());
+        at
     }
 
     /// What stays untold is under a quarter of either ring, so the writer never starves for it.

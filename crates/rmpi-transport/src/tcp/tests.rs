@@ -353,7 +353,13 @@ fn no_frame_is_lost_or_repeated_when_connections_are_reset() {
         let (mut pair, mut random) = (Pair::new(), fastrand::Rng::with_seed(seed));
         for rank in &mut pair.ranks {
             let size = |_| [0, 8, 8, 1000, 8193, 60_000, 70_000, 700_000][random.usize(..8)];
-            rank.queue((0..200).map(size));
+            let is_lent = |at| at % 20 == 10;
+            rank.queue(
+                (0..200)
+                    .map(size)
+                    .enumerate()
+                    .map(|(at, size)| size + LEND_BYTES * usize::from(is_lent(at))),
+            );
         }
         while pair
             .ranks
@@ -368,7 +374,7 @@ fn no_frame_is_lost_or_repeated_when_connections_are_reset() {
             }
         }
         pair.exchange();
-        assert!(pair.ranks[0].tcp.connections > 2);
+        assert!(pair.ranks[0].tcp.connections > 2, "seed {seed}");
     }
 }
 

@@ -140,6 +140,9 @@ impl Posted {
         } else if self.entries.len() > 2 * self.waiting + SLACK {
             self.close_gaps();
         } else {
+            // So a receive that stands for long, as a window's does, leaves the others a short list.
+            while self.entries.pop_if(|last| last.1 == GAP).is_some() {}
+            self.indexed = self.indexed.min(self.entries.len());
             while self.entries[self.front].1 == GAP {
                 self.front += 1;
             }
@@ -164,10 +167,11 @@ mod tests {
         let key = |tag| Key::new(Context::WORLD, Rank(0), Tag(tag));
         let mut posted = Posted::default();
         posted.push(key(0), OperationId(0));
+        posted.push(key(1), OperationId(1));
         for number in 1..4 * SLACK as u32 {
-            posted.push(key(1), OperationId(number));
+            posted.push(key(1), OperationId(number + 1));
             assert_eq!(posted.take(key(1)), Some(OperationId(number)));
-            assert!(posted.entries.len() <= SLACK + 2);
+            assert!(posted.entries.len() <= SLACK + 4);
         }
         assert_eq!(posted.take(key(0)), Some(OperationId(0)));
     }
