@@ -113,7 +113,8 @@ impl Comm {
                 turn,
                 series: Tags::FIRST_NONBLOCKING,
             });
-            comm.execute_tagged(tag, &collective, booking).await
+            // Those that wait for admission stay small.
+            Box::pin(comm.execute_tagged(tag, &collective, booking)).await
         })
     }
 

@@ -29,11 +29,18 @@ impl Window {
     /// Collective. Completes every rank's accesses, and allows more if `opens_next`.
     pub fn fence(&self, opens_next: bool) -> Result<()> {
         self.epochs.check_all_closed()?;
-        let carriers = self.remotes.iter().filter(|_| self.fences_carry);
-        let batches: Batches = carriers.map(|it| it.queue().take_for_fence()).collect();
+        let (mut batches, mut is_settled) = (Batches::new(), true);
+        for remote in &self.remotes {
+            let mut queue = remote.queue();
+            batches.extend(self.fences_carry.then(|| queue.take_for_fence()));
+            is_settled &= queue.is_settled();
+        }
         // The other ranks are waiting, so a failed access is reported only at the end. A failed
         // barrier is the graver news: they may still be accessing this rank.
-        let flushed = remote::flush(self.remotes.iter());
+        let flushed = match is_settled {
+            true => Ok(()),
+            false => remote::flush(self.remotes.iter()),
+        };
         fence(SeqCst);
         (self.epochs.span).set(if opens_next { Span::Fenced } else { Span::None });
         match self.fences_carry {

@@ -180,6 +180,16 @@ impl Queue {
         })
     }
 
+    /// Whether all that has left is known to have ended well at the target.
+    fn is_quiet(&self) -> bool {
+        !self.unconfirmed && self.unfinished.is_empty() && self.failure.is_none()
+    }
+
+    /// Whether a flush would have nothing to do.
+    pub fn is_settled(&self) -> bool {
+        self.batch.is_empty() && self.is_quiet()
+    }
+
     /// Takes the batch for a fence to carry, if it needs no reply and could overtake no command.
     pub fn take_for_fence(&mut self) -> Option<Vec<u8>> {
         let is_alone = !self.unconfirmed && self.results.is_empty();
@@ -191,7 +201,7 @@ impl Queue {
         let [(result, ..=UPDATED_BYTES)] = &self.results[..] else {
             return None;
         };
-        let is_alone = !self.unconfirmed && self.unfinished.is_empty() && self.failure.is_none();
+        let is_alone = self.is_quiet();
         let is_short = self.batch.len() <= FIRST_CAPACITY;
         (is_alone && is_short && self.allows_transfers()).then_some(())?;
         let batch = owned::bytes(self.batch.clone());
@@ -280,7 +290,7 @@ impl Queue {
     #[inline]
     pub fn try_mailbox(&mut self) -> bool {
         let commands = self.batch.get(size_of::<Envelope>()..).unwrap_or_default();
-        let is_alone = !self.unconfirmed && self.unfinished.is_empty() && self.failure.is_none();
+        let is_alone = self.is_quiet();
         let fits = (1..=CAPACITY).contains(&commands.len()) && self.result_bytes < CAPACITY;
         let Some(requester) = self
             .requester

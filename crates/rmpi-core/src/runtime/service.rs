@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 use std::thread::JoinHandle;
@@ -17,6 +17,7 @@ use super::tasks::Which;
 use super::wait::{await_readable, sleep_length};
 use crate::diagnosis;
 use crate::engine::{ServiceMode, Wakeup};
+use crate::threads::this_thread;
 
 const THREAD_NAME: &str = "rmpi-service";
 
@@ -29,6 +30,7 @@ const LAUNCHER_HEAD_START: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub struct Service {
     thread: Mutex<Option<JoinHandle<()>>>,
+    id: AtomicUsize,
     /// Changes whenever the program takes turns. Threads may overwrite each other's counts.
     turns: AtomicU32,
     idle_polls: AtomicU32,
@@ -46,7 +48,7 @@ impl Service {
     }
 
     pub fn is_this_thread(&self) -> bool {
-        std::thread::current().name() == Some(THREAD_NAME)
+        self.id.load(Relaxed) == this_thread()
     }
 
     #[inline]
@@ -117,9 +119,12 @@ struct Rest {
 impl ServiceThread {
     fn run(self) {
         let runtime = self.runtime;
+        runtime.service.id.store(this_thread(), Relaxed);
         if std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| self.serve())).is_err() {
             runtime.abort(Runtime::PANIC_STATUS, "its service thread panicked");
         }
+        // A later thread may get the same.
+        runtime.service.id.store(0, Relaxed);
     }
 
     fn serve(&self) {

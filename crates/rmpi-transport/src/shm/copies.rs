@@ -1,10 +1,9 @@
 //! Transfers in progress. Each poll copies one chunk, so that a huge one holds nothing else up.
 //!
 //! A large message can always be copied by its receiver alone, so it arrives while its sender
-//! computes. A sender that is waiting anyway does better. It takes the message back and sends it
-//! through the ring, where two cores copying at once outrun the kernel's single copy. On a host with
-//! too few CPUs for that, or when little is left, it copies chunks itself. The messages of one sender
-//! take their turns on its board.
+//! computes. A sender that is waiting anyway does better, by copying chunks itself. Where the kernel
+//! copies slowly, it takes the message back instead, unless little is left, and sends it through the
+//! ring. The messages of one sender take their turns on its board.
 #![allow(unsafe_code)]
 
 use std::time::{Duration, Instant};
@@ -82,16 +81,6 @@ impl SharedMemory {
         }
     }
 
-    /// For a message that has just been exposed.
-    pub(super) fn ring_is_faster(&mut self, reader: Peer, len: usize) -> bool {
-        let capacity = self.data_capacity as usize;
-        // What is shorter has been exposed as a part of a burst.
-        let stays_in_cache = (capacity / 2 + 1..=capacity).contains(&len)
-            && self.neighbour(reader).exposed_messages == 1;
-        // With too few CPUs the two ranks do not run at once, and a single copy is the least work.
-        !self.crowded && (stays_in_cache || !rmpi_copy::kernel_copies_as_fast())
-    }
-
     pub(super) fn withdraw_message(&mut self, reader: Peer) {
         self.neighbour(reader).exposed_messages -= 1;
         if self.neighbour(reader).exposed_messages == 0 {
@@ -122,7 +111,10 @@ impl SharedMemory {
             let why = format!("the kernel does not let us reach the memory of {peer}");
             return Err(TransportError(why));
         }
-        let inlet = neighbour.inlet.filter(|_| key.reader.is_some());
+        // In an exchange the sender has a copy of its own to make. Its help would only leave the bytes
+        // in the wrong cache, and the ring would double the work.
+        let is_exchange = neighbour.exposed_messages > 0 && rmpi_copy::kernel_copies_as_fast();
+        let inlet = (neighbour.inlet).filter(|_| key.reader.is_some() && !is_exchange);
         let copy = Copy {
             peer,
             transfer,
@@ -145,21 +137,17 @@ impl SharedMemory {
 
     fn post(&mut self, inlet: usize, mut copy: Copy, sender_may_be_waiting: bool) {
         let (local, key) = (copy.transfer.local, Key::from(copy.transfer.key));
-        // In an exchange both CPUs have work already, so the ring's two copies only add to it.
-        let is_exchange =
-            !self.readers_of_messages.is_empty() && rmpi_copy::kernel_copies_as_fast();
-        let ring_is_faster = key.ring_is_faster && !is_exchange;
         let job = [
             local.base().addr(),
             copy.theirs,
             local.len(),
-            ring_is_faster.into(),
+            key.ring_is_faster.into(),
         ];
         self.board(inlet)
             .post(job.map(|word| word as u64), copy.chunks);
         self.inlets[inlet].board_in_use = true;
         copy.board = Some(inlet);
-        copy.grace = (ring_is_faster && sender_may_be_waiting)
+        copy.grace = (key.ring_is_faster && sender_may_be_waiting)
             .then(|| Grace::new(local.len(), self.inlets[inlet].reader.data_read()));
         self.copies.push_back(copy);
     }

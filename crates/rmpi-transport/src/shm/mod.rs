@@ -221,8 +221,15 @@ impl Transport for SharedMemory {
     }
 
     fn limits(&self) -> Limits {
+        let capacity = self.data_capacity as usize;
+        // An emptied ring may have an eighth that its reader has not told of, and a piece lost at its end.
+        let sure_to_fit = capacity - capacity / 8 - (capacity / 4).min(blocks::BLOCK_BYTES);
         Limits {
-            eager: self.data_capacity as usize / 2,
+            eager: if self.crowded {
+                capacity / 2
+            } else {
+                sure_to_fit
+            },
             // Once a burst outgrows the caches, one copy beats two.
             fetched_in_burst: (self.single_copy && rmpi_copy::kernel_copies_as_fast())
                 .then_some(FETCHED_IN_BURST),
@@ -322,7 +329,10 @@ impl Transport for SharedMemory {
         Ok(RemoteKey::from(Key {
             address: region.base().addr(),
             reader: reader.map(Peer::index),
-            ring_is_faster: reader.is_some_and(|it| self.ring_is_faster(it, region.len())),
+            // With too few CPUs the two ranks do not run at once, and a single copy is the least work.
+            ring_is_faster: reader.is_some()
+                && !self.crowded
+                && !rmpi_copy::kernel_copies_as_fast(),
         }))
     }
 

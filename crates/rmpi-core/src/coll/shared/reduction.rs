@@ -156,23 +156,29 @@ async fn all_at_once(steps: &mut Steps<'_>, reduction: Reduction<'_>, is_wanted:
     Ok(())
 }
 
-/// The step that hands each rank its share, which `share_of` gives in items, of every input.
-async fn deal(steps: &mut Steps<'_>, input: &Buffer, share_of: impl Fn(usize) -> Run) -> Outcome {
+/// The step that hands each rank its share, which `share_of` gives in items, of every input. No share
+/// has more than `most` bytes.
+async fn deal(
+    steps: &mut Steps<'_>,
+    input: &Buffer,
+    share_of: impl Fn(usize) -> Run,
+    most: usize,
+) -> Outcome {
     let item = input.datatype().size();
     steps.advance().await?;
     for rank in steps.others() {
         let share = share_of(rank);
-        (steps.board.pair_buffer(rank, share.len() * item)).fill(input, share.start * item);
+        (steps.outgoing(rank, share.len() * item, most)).fill(input, share.start * item);
     }
     steps.post();
-    steps.trade(steps.board.pair_bytes).await
+    steps.trade(most).await
 }
 
 /// Combines what [`deal`] has brought with this rank's own share.
-fn total_dealt(steps: &Steps<'_>, op: &Op, mine: &Buffer, out: &Buffer) {
+fn total_dealt(steps: &Steps<'_>, op: &Op, mine: &Buffer, out: &Buffer, most: usize) {
     let operand = |rank| match rank == steps.team.me {
         true => mine.clone(),
-        false => operand_in(steps.board.pair_buffer(rank, mine.bytes()), mine),
+        false => operand_in(steps.incoming(rank, mine.bytes(), most), mine),
     };
     total(steps.team.size, op, operand, out);
 }
@@ -182,16 +188,18 @@ async fn share_out(steps: &mut Steps<'_>, reduction: Reduction<'_>, is_wanted: b
     let Team { me, size, .. } = *steps.team;
     propose_cuts(steps, reduction.input, steps.board.branch.is_some()).await?;
     let item = reduction.input.datatype().size();
-    let longest = steps.board.pair_bytes / item * item * size;
+    // The shares are read a step later, so they must lie in pair buffers and not in slots.
+    let most = steps.board.pair_bytes;
+    let longest = most / item * item * size;
     for [input, output] in in_chunks(reduction.for_result(is_wanted), longest) {
         let cuts = Cuts::balanced(input.count(), size);
         let share_of = |rank: usize| cuts.start(rank)..cuts.start(rank + 1);
-        deal(steps, &input, share_of).await?;
+        deal(steps, &input, share_of, most).await?;
         steps.advance().await?;
         let mine = cuts.block(&input, me);
         // These items have no gaps, so the total is written on the board.
         let result = operand_in(steps.board.payload(me, mine.bytes()), &mine);
-        total_dealt(steps, reduction.op, &mine, &result);
+        total_dealt(steps, reduction.op, &mine, &result, most);
         steps.post();
         if is_wanted {
             steps.wait_for_all().await?;
@@ -226,11 +234,12 @@ pub(super) async fn reduce_scatter(
     let room = (reduction.is_in_place()).then(|| scratch::like(&cuts.block(input, me)));
     let result = room.as_ref().unwrap_or(output);
     for chunk in chunks(counts.fold(0, usize::max), steps.board.pair_bytes / item) {
-        deal(steps, input, |rank| clip(block(rank), &chunk)).await?;
+        let most = chunk.len() * item;
+        deal(steps, input, |rank| clip(block(rank), &chunk), most).await?;
         let own = clip(block(me), &chunk);
         if !own.is_empty() {
             let out = result.slice(chunk.start, own.len());
-            total_dealt(steps, op, &input.slice(own.start, own.len()), &out);
+            total_dealt(steps, op, &input.slice(own.start, own.len()), &out, most);
         }
     }
     room.inspect(|room| output.copy_from(room));
