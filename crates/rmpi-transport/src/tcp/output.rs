@@ -13,7 +13,7 @@ use super::outlet::{GATHER_BYTES, Outlet, Sending};
 use crate::session::{Resend, Stream, after};
 use crate::{Body, Head};
 
-/// Up to this size, a copy costs less than giving the kernel a second piece of memory.
+/// A frame up to this size is taken whole, and is copied out of what has been read with others.
 pub const COPY_BYTES: usize = 8 << 10;
 /// From this size, the copy that a loan saves outweighs pinning its pages and waiting for its receipt.
 /// Between hosts a receipt takes too long for that.
