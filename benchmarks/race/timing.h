@@ -1,9 +1,12 @@
-/* Times a step in short rounds. Rank 0 prints "NAME MICROSECONDS PLACE" for each round.
+/* Times a step in short rounds. Rank 0 prints "NAME MICROSECONDS PLACE PACE" for each round.
  *
  * A virtual machine's cores move between sharing a cache and not, which changes every library's time
  * by a factor of two or more. So two ranks pass a cache line back and forth, without MPI, before and
  * after each round. PLACE is "near" or "far" where both probes agree, "moved" where they do not, and
- * "any" in jobs of more ranks or two machines. Only rounds of the same place can be compared. */
+ * "any" in jobs of more ranks or two machines. Only rounds of the same place can be compared.
+ *
+ * A core also runs at half its speed while another machine uses its second hardware thread. PACE is the
+ * ranks' mean time for a fixed piece of work, before and after the round. */
 #include <fcntl.h>
 #include <mpi.h>
 #include <sched.h>
@@ -64,8 +67,30 @@ static int cores_are_far(void) {
   return least > FAR_SECONDS;
 }
 
+/* Independent additions, which a second hardware thread slows the most. */
+__attribute__((noinline, aligned(64))) static double pace_of_cores(void) {
+  double least = 1;
+  for (int probe = 0; probe < PROBES; probe++) {
+    double start = MPI_Wtime();
+    long a = 0, b = 0, c = 0, d = 0, e = 0, f = 0;
+    for (long i = 0; i < 4000; i++) {
+      a += i, b += i, c += i, d += i, e += i, f += i;
+      __asm__ volatile("" : "+r"(a), "+r"(b), "+r"(c), "+r"(d), "+r"(e), "+r"(f));
+    }
+    double each = MPI_Wtime() - start;
+    least = each < least ? each : least;
+  }
+  MPI_Allreduce(MPI_IN_PLACE, &least, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
+  return least * 1e6 / ranks;
+}
+
+static const char *place_of(int far_before, int far_after) {
+  return !counter ? "any" : far_before != far_after ? "moved" : far_before ? "far" : "near";
+}
+
+/* For a round whose pace is not known. */
 static void print_round(const char *name, double microseconds, int far_before, int far_after) {
-  printf("%s %.4f %s\n", name, microseconds, !counter ? "any" : far_before != far_after ? "moved" : far_before ? "far" : "near");
+  printf("%s %.4f %s\n", name, microseconds, place_of(far_before, far_after));
 }
 
 static double time_steps(void (*run)(int), int steps) {
@@ -80,14 +105,15 @@ static double time_steps(void (*run)(int), int steps) {
 /* `operations` is how many operations one step's time is divided by. */
 static void print_rounds(const char *name, void (*run)(int), long operations) {
   int steps = 2, far[ROUNDS + 1];
-  double seconds[ROUNDS];
+  double seconds[ROUNDS], pace[ROUNDS + 1];
   time_steps(run, steps);
   while (time_steps(run, steps) < ROUND_SECONDS || time_steps(run, steps) < ROUND_SECONDS) steps *= 2;
-  far[0] = cores_are_far();
+  far[0] = cores_are_far(), pace[0] = pace_of_cores();
   for (int round = 0; round < ROUNDS; round++) {
     seconds[round] = time_steps(run, steps);
-    far[round + 1] = cores_are_far();
+    far[round + 1] = cores_are_far(), pace[round + 1] = pace_of_cores();
   }
   for (int round = 0; rank == 0 && round < ROUNDS; round++)
-    print_round(name, seconds[round] * 1e6 / steps / operations, far[round], far[round + 1]);
+    printf("%s %.4f %s %.3f\n", name, seconds[round] * 1e6 / steps / operations, place_of(far[round], far[round + 1]),
+           (pace[round] + pace[round + 1]) / 2);
 }
